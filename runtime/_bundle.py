@@ -1,0 +1,128 @@
+"""Opens bundles."""
+
+import os
+import warnings
+from collections.abc import Callable, Iterator, Mapping
+
+from ._errors import BundleError, UnknownKernelError, did_you_mean, listed
+from ._family import Family
+from ._kernel import Kernel
+from ._loading import preload
+from ._recorder import CallRecord, Recorder
+from ._settings import Settings
+from ._store import Store, open_store
+from ._tuning import Winner, load_table, read_table
+
+Path = str | os.PathLike[str]
+
+
+class Bundle(Mapping[str, Kernel]):
+    """A mapping from names to kernels. Get one with `load` or `load_package`."""
+
+    def __init__(
+        self,
+        store: Store,
+        digest: str | None,
+        tuning: Path | None,
+        pdl: bool | None,
+        evaluator: str | None,
+    ) -> None:
+        self._store = store
+        if digest is not None and store.digest != _spelt_in_full(digest):
+            raise BundleError(
+                f"The bundle in {store.roots[0]} is not the pinned one: expected the digest "
+                f"{digest}, found {store.digest}. Deploy the right bundle, or update the pin."
+            )
+        self._settings = Settings(evaluator, pdl)
+        self._kernels: dict[str, Kernel] = {}
+        self._stale: list[Winner] = []
+        if tuning is not None:
+            self._follow(load_table(tuning).entries, tuning)
+        elif shipped := store.manifest.tuning:
+            self._follow(store.parse("tuning", shipped, read_table).entries, store.roots[0])
+
+    def _follow(self, winners: tuple[Winner, ...], source: Path) -> None:
+        names = {winner.kernel for winner in winners if winner.kernel in self}
+        present = {(name, variant.hash) for name in names for variant in self[name].variants}
+        self._stale = [w for w in winners if (w.kernel, w.variant) not in present]
+        self._settings.follow([w for w in winners if (w.kernel, w.variant) in present])
+        if self._stale:
+            warnings.warn(
+                f"{len(self._stale)} of the {len(winners)} tuning entries in {source} are stale "
+                f"and not used: the bundle no longer has their variants of "
+                f"{listed(dict.fromkeys(w.kernel for w in self._stale))}. "
+                "Run `python -m runtime tune` again.",
+                RuntimeWarning,
+                stacklevel=4,
+            )
+
+    @property
+    def digest(self) -> str:
+        """`sha256:...`, which names the whole bundle."""
+        return self._store.digest
+
+    @property
+    def evaluator(self) -> str:
+        """Which evaluator its kernels use: "native" or "python"."""
+        return self._settings.evaluator
+
+    def preload(self, device: int | None = None) -> None:
+        """Loads every variant that runs on the device, by default the current one."""
+        kernels = list(self.values())
+        preload([(k._family, k.variants) for k in kernels], device, all_required=False)
+
+    def record(
+        self,
+        callback: Callable[[CallRecord, bool], object] | None = None,
+        *,
+        misses_only: bool = False,
+    ) -> Recorder:
+        """Starts recording. `callback(call, covered)` hears of each distinct call once."""
+        recorder = Recorder(callback, misses_only, self._settings.remove_recorder)
+        self._settings.add_recorder(recorder)
+        return recorder
+
+    def __getitem__(self, name: str) -> Kernel:
+        if name not in self._kernels:
+            if name not in self:
+                raise UnknownKernelError(
+                    f"The bundle in {self._store.roots[0]} has no kernel {name!r}; it has "
+                    f"{listed(self)}.{did_you_mean(name, self)}"
+                )
+            self._kernels.setdefault(name, Kernel(Family(self._store, name), self._settings, {}))
+        return self._kernels[name]
+
+    def __contains__(self, name: object) -> bool:
+        return name in self._store.manifest.kernels
+
+    def __iter__(self) -> Iterator[str]:
+        return iter(self._store.manifest.kernels)
+
+    def __len__(self) -> int:
+        return len(self._store.manifest.kernels)
+
+    __eq__ = object.__eq__
+    __hash__ = object.__hash__
+
+    def __repr__(self) -> str:
+        return f"<Bundle {self._store.roots[0]}: {listed(self)}>"
+
+
+def _spelt_in_full(digest: str) -> str:
+    return "sha256:" + str(digest).strip().lower().removeprefix("sha256:")
+
+
+def load(
+    path: Path,
+    *,
+    digest: str | None = None,
+    tuning: Path | None = None,
+    pdl: bool | None = None,
+    evaluator: str | None = None,
+) -> Bundle:
+    """Opens the bundle in a folder. It reads the manifest, and makes no driver call.
+
+    `digest` refuses any other bundle. `tuning` is a table to follow in place of the bundle's own.
+    `pdl=False` launches without programmatic dependent launch.
+    """
+    return Bundle(open_store(path), digest, tuning, pdl, evaluator)

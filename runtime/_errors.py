@@ -1,0 +1,60 @@
+"""The exceptions that the runtime raises."""
+
+from collections.abc import Iterable
+
+
+class Error(Exception):
+    """The base of every error that the runtime raises."""
+
+
+class BundleError(Error):
+    """A bundle, tuning table or file of calls is missing, damaged or too new."""
+
+
+class CallError(Error):
+    """A call was refused, and nothing was launched."""
+
+
+class DeviceError(Error):
+    """There is no usable GPU or driver, or the bundle was not built for this one."""
+
+
+class DriverError(Error):
+    """A driver call failed. `code` is its CUresult; after a `sticky` one, restart the process."""
+
+    def __init__(self, message: str, code: int = 0, sticky: bool = False) -> None:
+        super().__init__(message)
+        self.code = code
+        self.sticky = sticky
+
+
+class UnknownKernelError(BundleError, KeyError):
+    """Also a KeyError, so that a bundle behaves as a mapping."""
+
+    def __str__(self) -> str:
+        return str(self.args[0])
+
+
+class Refusal(Exception):
+    """Why one variant does not take a call. It reaches users inside a CallError."""
+
+    def __init__(self, text: str, subject: str = "", actual: object = None) -> None:
+        super().__init__(text)
+        self.subject = subject  # what in the spec decides it, such as "x.shape[1]" or "when"
+        self.actual = actual
+
+
+def did_you_mean(word: object, choices: Iterable[str]) -> str:
+    """A sentence naming the nearest choice, with a leading space; empty if none is near."""
+    import difflib  # Only failures pay for this import.
+
+    by_lower = {choice.lower(): choice for choice in choices}
+    near = difflib.get_close_matches(str(word).lower()[:100], by_lower, n=1)
+    return f" Did you mean '{by_lower[near[0]]}'?" if near else ""
+
+
+def listed(items: Iterable[object], limit: int = 12) -> str:
+    words = [str(item) for item in items]
+    if len(words) > limit:
+        words[limit:] = [f"and {len(words) - limit} more"]
+    return ", ".join(words) or "none"

@@ -1,0 +1,170 @@
+"""All the variants of one kernel in a bundle, read as they are needed."""
+
+import copy
+import functools
+from collections.abc import Callable, Iterator
+from typing import Any
+
+from . import _schema as schema
+from ._cubin import check_cubin
+from ._errors import BundleError
+from ._index import (
+    MAX_DEPTH,
+    TENSOR_KINDS,
+    Branch,
+    Entry,
+    Index,
+    Page,
+    parse_feature,
+    read_index,
+    read_page,
+)
+from ._plan import Plan, read_plan
+from ._schema import require
+from ._store import MANIFEST, Store, blaming, content_hash
+from ._targets import Target, find_target
+
+
+def variant_hash(entry: Entry) -> str:
+    return content_hash(f"{entry.plan} {entry.cubin}".encode())[:32]
+
+
+def variant_label(kernel: str, params: dict[str, Any], target: object) -> str:
+    settings = ", ".join(f"{axis}={value}" for axis, value in params.items())
+    return f"{kernel}[{settings}] for {target}" if settings else f"{kernel} for {target}"
+
+
+class Variant:
+    """One compiled form of a kernel."""
+
+    def __init__(self, family: "Family", target: Target, entry: Entry) -> None:
+        self._family = family
+        self._target = target
+        self._entry = entry
+        self._lowered: dict[tuple[int, bool], object] = {}  # by context, and whether loaded
+
+    @property
+    def params(self) -> dict[str, Any]:
+        """Its value on each axis of the spec, with dtypes by name."""
+        return copy.deepcopy(self._entry.params)
+
+    @property
+    def target(self) -> str:
+        return str(self._target)
+
+    @functools.cached_property
+    def hash(self) -> str:
+        """Names its code and its plan; tuning tables refer to it."""
+        return variant_hash(self._entry)
+
+    def __str__(self) -> str:
+        return variant_label(self._family.name, self._entry.params, self._target)
+
+    def __repr__(self) -> str:
+        return f"<Variant {self}>"
+
+    @functools.cached_property
+    def _plan(self) -> Plan:
+        store, digest = self._family.store, self._entry.plan
+        plan = store.parse("plans", digest, read_plan)
+        kinds, signature = self._family.leaf_kinds, plan.signature
+        with store.blaming("plans", digest):
+            for rules, allowed in (
+                (signature.tensors, TENSOR_KINDS),
+                (signature.pointers, ("pointer",)),
+                (signature.scalars, ("scalar",)),
+            ):
+                for rule in rules:
+                    require(kinds.get(rule.name) in allowed, "the kernel's arguments", rule.name)
+        return plan
+
+    @functools.cached_property
+    def _cubin(self) -> bytes:
+        return self._read_cubin()
+
+    def _read_cubin(self) -> bytes:
+        image = self._family.store.read("cubins", self._entry.cubin)
+        with self._family.store.blaming("cubins", self._entry.cubin):
+            check_cubin(image, self._target)
+        return image
+
+
+def _target(data: Any) -> str:
+    require(str(find_target(data)) == data != "None", "a target", data)
+    return str(data)
+
+
+_read_targets = schema.mapping_of(schema.sha256, _target)
+
+
+class Family:
+    def __init__(self, store: Store, name: str) -> None:
+        self.store = store
+        self.name = name
+        with blaming(store.roots[0] / MANIFEST):
+            digests = _read_targets(store.manifest.kernels[schema.text(name)])
+            require(digests, f"a target for {name}", digests)
+        self.digests = {t: digest for key, digest in digests.items() if (t := find_target(key))}
+        self.indexes: dict[Target, Index] = {
+            target: store.parse("index", self.digests[target], read_index)
+            for target in sorted(self.digests)
+        }
+        self.interface = next(iter(self.indexes.values())).interface
+        if not all(self.interface.agrees_with(index.interface) for index in self.indexes.values()):
+            raise BundleError(
+                f"{name}: its targets were built from specs with different arguments or axes. "
+                "Build them all from one spec."
+            )
+        self.leaf_kinds = {
+            leaf: argument.kind for argument in self.interface.arguments for leaf in argument.leaves
+        }
+        self.features: dict[str, tuple[str, int]] = {}  # those of the pages read so far
+        self.screened = False  # whether a first call or a preload has found its files whole
+        self._axes = {axis.name for axis in self.interface.axes}
+        self._contents: dict[tuple[Target, str], tuple[Page, list[Variant]]] = {}
+
+    def page(self, target: Target, digest: str | None = None) -> tuple[Page, list[Variant]]:
+        """A page, by default the root, with its entries as variants."""
+        key = (target, digest or self.digests[target])
+        if key not in self._contents:
+            root = self.indexes[target].root
+            page = self.store.parse("index", digest, read_page) if digest else root
+            with self.store.blaming("index", key[1]):
+                self._check_page(page)
+            variants = [Variant(self, target, entry) for entry in page.entries]
+            # Of racing threads, one wins, so that each variant is one object.
+            self._contents.setdefault(key, (page, variants))
+        return self._contents[key]
+
+    def _check_page(self, page: Page) -> None:
+        for entry in page.entries:
+            require(entry.params.keys() == self._axes, "the kernel's axes", entry.params)
+        for item in page.branches + page.entries:
+            for feature in item.box:
+                if feature not in self.features:
+                    leaf, part = parse_feature(feature)
+                    require(leaf in self.leaf_kinds, "a feature of an argument", feature)
+                    self.features[feature] = (leaf, part)
+
+    def walk(
+        self, target: Target, descend: Callable[[Branch], bool] = lambda branch: True
+    ) -> Iterator[Variant]:
+        """The variants on the pages that `descend` chooses."""
+        seen: set[str] = set()
+
+        def visit(digest: str | None, depth: int) -> Iterator[Variant]:
+            page, variants = self.page(target, digest)
+            yield from variants
+            for branch in page.branches:
+                if descend(branch):
+                    if branch.page in seen or depth == MAX_DEPTH:
+                        with self.store.blaming("index", self.digests[target]):
+                            raise schema.Malformed("a shallow tree of distinct pages", branch.page)
+                    seen.add(branch.page)
+                    yield from visit(branch.page, depth + 1)
+
+        return visit(None, 0)
+
+    def variants(self) -> list[Variant]:
+        found = [variant for target in self.indexes for variant in self.walk(target)]
+        return sorted(found, key=lambda variant: (variant._target, variant._entry.order))

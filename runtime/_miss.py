@@ -1,0 +1,112 @@
+"""Words for a call that no variant takes: why the nearest refused, and what would cover it."""
+
+import heapq
+import itertools
+from collections.abc import Sequence
+
+from ._dispatch import Place, Values, evaluate, feature_value, wrong_assumption
+from ._errors import CallError, DeviceError, Error, Refusal
+from ._family import Family, Variant
+from ._index import Box, Branch
+from ._interpreter import Encoder, encode_nothing
+from ._selection import Selection, is_selected, may_hold
+from ._targets import Target
+
+_VARIANTS_TO_TRY = 24
+_PAGES_TO_READ = 64
+_REASONS_TO_SHOW = 4
+
+
+def _nearest(
+    family: Family, selection: Selection, values: Values, targets: Sequence[Target]
+) -> list[Variant]:
+    """Those whose boxes the call misses in the fewest features, by a best-first search."""
+
+    def distance(box: Box) -> tuple[int, float]:
+        gaps = [
+            max(low - value, value - high) / max(abs(value), abs(low), abs(high))
+            for feature, (low, high) in box.items()
+            if (value := feature_value(values, *family.features[feature]))
+            and not low <= value <= high
+        ]
+        return len(gaps), sum(gaps)
+
+    queue: list[tuple[tuple[int, float], int, Target, Branch | Variant]] = []
+    tickets = itertools.count()
+
+    def open_page(target: Target, digest: str | None) -> None:
+        page, variants = family.page(target, digest)
+        for branch in page.branches:
+            if may_hold(selection, branch):
+                heapq.heappush(queue, (distance(branch.box), next(tickets), target, branch))
+        for variant in variants:
+            if is_selected(selection, variant):
+                heapq.heappush(
+                    queue, (distance(variant._entry.box), next(tickets), target, variant)
+                )
+
+    for target in targets:
+        open_page(target, None)
+    found: list[Variant] = []
+    pages = 0
+    while queue and len(found) < _VARIANTS_TO_TRY:
+        _, _, target, item = heapq.heappop(queue)
+        if isinstance(item, Variant):
+            found.append(item)
+        elif (pages := pages + 1) <= _PAGES_TO_READ:
+            open_page(target, item.page)
+    return found
+
+
+def _spec_line(family: Family, refusal: Refusal) -> str:
+    interface, subject = family.interface, refusal.subject
+
+    def cite(*keys: str) -> str:
+        key = next((key for key in keys if key in interface.lines), None)
+        return f"`{key}` ({interface.spec}:{interface.lines[key]})" if key else ""
+
+    name = interface.decided_by.get(subject)
+    if axis := next((axis for axis in interface.axes if axis.name == name), None):
+        line = cite(f"matrix.{axis.name}", f"tune.{axis.name}")
+        actual = str(refusal.actual).lower() if type(refusal.actual) is bool else refusal.actual
+        if refusal.actual not in (axis.values or ()):
+            return f"add {actual} to {line}"
+        where = cite("where")
+        return (
+            f"keep the variant with {axis.name} = {actual}: {line} lists it, but "
+            f"{where + ', ' if where else ''}a selection or a packed subset leaves it out"
+        )
+    if subject.startswith("dims."):
+        lines = " or ".join(filter(None, (cite(subject), cite("when"))))
+    else:
+        argument = subject.partition(".")[0].partition("[")[0]
+        lines = cite(subject) if subject in ("when", "device") else cite(f"args.{argument}")
+    return f"change {lines}" if lines else ""
+
+
+def explain_miss(
+    family: Family,
+    selection: Selection,
+    values: Values,
+    targets: Sequence[Target],
+    place: Place | None,
+    encode: Encoder = encode_nothing,
+) -> Error:
+    nearest = _nearest(family, selection, values, targets)
+    refusals: dict[str, tuple[Refusal, list[Variant]]] = {}
+    for variant in nearest:
+        try:
+            evaluate(variant, values, place, encode)
+        except Refusal as refusal:
+            refusals.setdefault(str(refusal), (refusal, []))[1].append(variant)
+    lines = [f"{family.name}: no variant takes this call."]
+    for reason, (_, variants) in list(refusals.items())[:_REASONS_TO_SHOW]:
+        others = " and others" if len(variants) > 1 else ""
+        lines.append(f"  {variants[0]}{others}: {reason.rstrip('.')}.")
+    if not refusals:
+        chosen = ", ".join(f"{axis}={value}" for axis, value in selection.items())
+        lines.append(f"  The bundle has none with {chosen} for this device.")
+    elif remedy := _spec_line(family, next(iter(refusals.values()))[0]):
+        lines.append(f"To cover it as it is, {remedy}, and build again.")
+    wrong_gpu = place and nearest and all(wrong_assumption(v, place.device) for v in nearest)
+    return (DeviceError if wrong_gpu else CallError)("\n".join(lines))

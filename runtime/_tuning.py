@@ -1,0 +1,102 @@
+"""Tuning tables: which variant was fastest, on which GPU model, at which sizes."""
+
+import bisect
+import itertools
+import math
+import os
+from collections.abc import Iterable, Mapping
+from pathlib import Path
+from typing import Any, NamedTuple
+
+from . import _schema as schema
+from ._errors import BundleError
+from ._index import Box, parse_feature
+from ._schema import INT64_MAX, INT64_MIN
+from ._store import blaming, check_format, read_file
+
+TABLE_FORMAT = 1
+
+
+class Winner(NamedTuple):
+    kernel: str
+    gpu: str  # the device's name, as the driver gives it
+    variant: str  # the winner's hash
+    sizes: dict[str, int]  # features, such as "x.shape[0]"
+    microseconds: dict[str, float]  # by variant hash, for each that was timed
+
+
+class Table(NamedTuple):
+    format: int
+    entries: tuple[Winner, ...]
+
+
+def _feature(data: Any) -> str:
+    parse_feature(schema.text(data))
+    return str(data)
+
+
+_winner = schema.record(
+    Winner,
+    **dict.fromkeys(("kernel", "gpu", "variant"), schema.text),
+    sizes=schema.mapping_of(schema.integer(INT64_MIN), _feature),
+    microseconds=schema.mapping_of(schema.number),
+)
+_table = schema.record(Table, format=schema.integer(), entries=schema.list_of(_winner, 1 << 20))
+
+
+def read_table(data: Any) -> Table:
+    check_format(data, "The tuning table", TABLE_FORMAT)
+    return _table(data)
+
+
+def load_table(path: str | os.PathLike[str]) -> Table:
+    remedy = "`python -m runtime tune` writes one."
+    try:
+        content = read_file(Path(path))
+    except (OSError, TypeError, ValueError) as error:
+        reason = getattr(error, "strerror", error)
+        raise BundleError(f"Cannot read the tuning table {path}: {reason}. {remedy}") from None
+    with blaming(path, remedy):
+        return read_table(schema.parse_json(content))
+
+
+class Preferences:
+    """One kernel's winners on one GPU model. A call follows those nearest it in log scale."""
+
+    def __init__(self, winners: Iterable[Winner]) -> None:
+        self._won_at: dict[str, list[dict[str, int]]] = {}
+        sizes: dict[str, set[int]] = {}
+        for winner in winners:
+            self._won_at.setdefault(winner.variant, []).append(winner.sizes)
+            for feature, size in winner.sizes.items():
+                sizes.setdefault(feature, set()).add(size)
+        self._grid = {feature: sorted(values) for feature, values in sizes.items()}
+        self.features = list(self._grid)
+
+    def snap(self, point: Mapping[str, int]) -> tuple[dict[str, int], Box]:
+        """The measured sizes nearest the call's, and the ranges of sizes that snap to them."""
+        nearest, ranges = {}, {}
+        for feature, sizes in self._grid.items():
+            borders = [
+                math.isqrt(low * high) if low > 0 else (low + high) // 2
+                for low, high in itertools.pairwise(sizes)
+            ]
+            index = bisect.bisect_left(borders, point[feature])
+            nearest[feature] = sizes[index]
+            limits = [INT64_MIN - 1, *borders, INT64_MAX]
+            ranges[feature] = (limits[index] + 1, limits[index + 1])
+        return nearest, ranges
+
+    def distance(self, variant: str, nearest: Mapping[str, int]) -> float:
+        """How far the variant's nearest win is from these sizes."""
+        return min(
+            (
+                sum(abs(_scale(size) - _scale(nearest[key])) for key, size in sizes.items())
+                for sizes in self._won_at.get(variant, ())
+            ),
+            default=math.inf,
+        )
+
+
+def _scale(size: int) -> float:
+    return math.log(size) if size > 0 else -math.log(2 - size)

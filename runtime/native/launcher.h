@@ -1,0 +1,278 @@
+/* The native launcher: one C call reads a call's arguments, picks its variant, checks it,
+ * evaluates its plan and launches.
+ *
+ * It never words an error. Whatever it will not take it hands to runtime/_kernel.py, so
+ * declining is always safe. It trusts plans, which runtime/_plan.py has validated. */
+#ifndef CUBINET_LAUNCHER_H
+#define CUBINET_LAUNCHER_H
+
+#define Py_LIMITED_API 0x030B0000
+#define PY_SSIZE_T_CLEAN
+#include <Python.h>
+
+#include <stdbool.h>
+#include <stdint.h>
+#include <stdlib.h>
+#include <string.h>
+
+/* These repeat _signature.py, _index.py, _tensor.py, _settings.py and _plan.py. */
+enum { MAX_RANK = 8, MAX_LEAVES = 128, MAX_DIMS = 512, MAX_PARAMS = 1024, MAX_ATTRIBUTES = 8 };
+enum { ABSENT = 1, NUMBER = 2, KINDS_PER_DTYPE = 16 };
+enum { FEATURE_KIND = -2, FEATURE_VALUE = -1 };
+enum { DETOUR_ALL_CALLS = 1, DETOUR_MISSES = 2 };
+enum { ATTRIBUTE_COOPERATIVE = 2, ATTRIBUTE_CLUSTER = 4, ATTRIBUTE_PDL = 6 };
+enum { TYPE_F16 = 65, TYPE_BF16, TYPE_F32, TYPE_F64 }; /* below these, an integer's width */
+enum { NO_DEVICE = -1 };
+
+/* ---- The driver's ABI, which the CUDA headers are not needed for ---- */
+
+typedef struct {
+  uint32_t id, padding;
+  uint32_t value[16];
+} LaunchAttribute;
+
+typedef struct {
+  uint32_t grid[3], block[3], shared_bytes;
+  void *stream;
+  LaunchAttribute *attributes;
+  uint32_t attribute_count;
+} LaunchConfig;
+
+typedef struct {
+  int (*launch)(const LaunchConfig *, void *function, void **params, void **extra);
+  int (*context_id)(void *context, unsigned long long *id);
+  int (*push_context)(void *context);
+  int (*pop_context)(void **context);
+  int (*encode_tiled)(void *map, uint32_t data_type, uint32_t rank, void *address,
+                      const uint64_t *dims, const uint64_t *strides, const uint32_t *box,
+                      const uint32_t *element_strides, uint32_t interleave, uint32_t swizzle,
+                      uint32_t l2_promotion, uint32_t oob_fill);
+  bool usable; /* false before the driver starts, after a fork and after a sticky error */
+} Driver;
+
+extern Driver driver;
+
+/* ---- arguments.c ---- */
+
+typedef enum { SIGNED, UNSIGNED, REAL } NumberForm; /* UNSIGNED only from 2^63 up */
+
+typedef struct {
+  int64_t kind;
+  union {
+    int64_t read_only;
+    int64_t form;
+  };
+  int64_t device;
+  union {
+    uint64_t address;
+    uint64_t integer;
+    double real;
+  };
+  int64_t shape[MAX_RANK], strides[MAX_RANK];
+} Value;
+
+typedef struct {
+  PyObject *name;
+  bool takes_tensor, takes_number, optional;
+  int items; /* -1 unless it is a list */
+} Argument;
+
+typedef struct {
+  int count, leaves;
+  Argument *arguments;
+} Interface;
+
+typedef struct {
+  int64_t device;
+  void *stream;
+  bool pdl;
+  Value values[MAX_LEAVES];
+} Call;
+
+int arguments_init(void);
+void arguments_connect(PyObject *tensor_type, PyObject *stream_handle);
+PyObject *register_array_type(PyObject *module, PyObject *args);
+/* These return false, with no exception set, for a call that Python must look at. */
+bool read_call(const Interface *, PyObject *const *args, Py_ssize_t count, PyObject *names,
+               bool needs_stream, Call *);
+bool read_plain_values(const Interface *, PyObject *values, Call *);
+
+/* ---- candidate.c: a variant in one context, as _lowering.py packs it ---- */
+
+typedef struct {
+  int64_t dim, fixed; /* dim is negative where the value is fixed */
+} Term;
+
+typedef struct {
+  int64_t leaf, kind, rank, written, align, large, compact;
+  Term shape[MAX_RANK], strides[MAX_RANK];
+} TensorRule;
+
+typedef struct {
+  int64_t leaf, dtype, align;
+} PointerRule;
+
+typedef union {
+  int64_t as_signed;
+  uint64_t as_unsigned;
+  double as_real;
+} Bound;
+
+typedef struct {
+  int64_t leaf, type, has_default;
+  uint64_t default_bits;
+  union {
+    int64_t is_unsigned; /* integers */
+    int64_t is_bounded;  /* floats */
+  };
+  Bound min, max;
+  int64_t multiple;
+} ScalarRule;
+
+typedef struct {
+  int64_t min, max, multiple, wide;
+} DimRule;
+
+typedef struct {
+  struct {
+    int64_t absent, tensors, pointers, scalars, dims, facts;
+  } count;
+  const int64_t *absent;
+  const TensorRule *tensors;
+  const PointerRule *pointers;
+  const ScalarRule *scalars;
+  const DimRule *dims;
+  const uint64_t *facts;
+} Signature;
+
+typedef struct {
+  uint64_t mask;
+  uint16_t operation, type, operands[4], padding[2];
+} Instruction;
+
+typedef struct {
+  int64_t result, rank, data_type, address;
+  int64_t dims[5], strides[5], box[5], element_strides[5];
+  int64_t interleave, swizzle, l2_promotion, oob_fill;
+} MapSite;
+
+typedef struct {
+  int64_t id, count, sources[3];
+} AttributeSource;
+
+typedef struct {
+  uint16_t offset, size, source, padding;
+} Field;
+
+typedef struct {
+  struct {
+    uint64_t function, shared_limit;
+    int64_t grid[3], block[3], shared_bytes;
+    int64_t attributes, params, fields, padded_bytes, param_bytes;
+  } head;
+  const AttributeSource *attributes;
+  const int64_t *offsets;
+  const Field *fields;
+  const char *blank_params;
+} Site;
+
+typedef struct {
+  struct {
+    int64_t registers, constants, code, sites, maps;
+  } count;
+  const uint64_t *constants;
+  const Instruction *code;
+  const MapSite *maps;
+  Site *sites;
+} Program;
+
+typedef struct {
+  struct {
+    int64_t loaded, mends_tensor_maps, variables;
+  } head;
+  Signature signature;
+  Program guard, host;
+  int64_t registers;
+  PyObject *capsule; /* borrowed: it owns this struct */
+  PyObject *label;
+  char *words;
+} Candidate;
+
+PyObject *make_candidate(PyObject *module, PyObject *args);
+Candidate *candidate_of(PyObject *capsule);
+
+/* ---- checks.c ---- */
+
+typedef enum {
+  ACCEPTED,
+  NOTHING_TO_DO,
+  REFUSED,   /* the next candidate may take the call */
+  UNDECIDED, /* only Python can tell */
+} Verdict;
+
+Verdict check_arguments(const Signature *, const Value *, uint64_t *variables);
+
+/* ---- floats.c ---- */
+
+uint64_t float_to_bits(int type, double value);
+double bits_to_float(int type, uint64_t bits);
+uint64_t integer_to_float(int type, uint64_t magnitude, bool negative);
+uint64_t float_to_integer(double value, int bits, bool is_signed);
+
+/* ---- launches.c: a call's launches wait in a queue until the whole plan has succeeded ---- */
+
+typedef struct {
+  char *start;
+  size_t used, capacity;
+  int64_t requested, param_bytes;
+  bool pdl;
+  _Alignas(16) char on_stack[4096];
+} Queue;
+
+void queue_init(Queue *, bool pdl);
+void queue_release(Queue *);
+Verdict queue_add(Queue *, const Site *, const uint64_t *registers);
+/* Returns the CUresult, and in `done` how many launches were made. It needs no GIL. */
+int queue_launch(Queue *, void *stream, int *done);
+Verdict encode_tensor_map(const MapSite *, uint64_t *registers, bool mend_small);
+
+/* ---- plan.c ---- */
+
+PyObject *operation_names(void);
+Verdict run_program(const Candidate *, const Program *, uint64_t *registers, Queue *,
+                    bool use_driver);
+
+/* ---- routes.c: which candidates to try for a call, learnt from Python one cell at a time ---- */
+
+typedef struct {
+  int leaf, part;
+  Py_ssize_t count;
+  int64_t *borders; /* ascending, from INT64_MIN */
+} Feature;
+
+typedef struct {
+  uint64_t hash;
+  void *context;
+  uint64_t context_id;
+  bool complete; /* whether a call that none of the candidates takes is a miss */
+  Py_ssize_t count;
+  Candidate **candidates;
+  int64_t key[];
+} Route;
+
+enum { MAX_FEATURES = MAX_LEAVES * (MAX_RANK + 2) };
+
+typedef struct {
+  int feature_count;
+  Feature *features;
+  size_t capacity, count;
+  Route **slots;
+} Routes;
+
+const Route *routes_find(const Routes *, const Call *, uint64_t current_context);
+int routes_add_cell(Routes *, const Interface *, PyObject *cell);
+int routes_add(Routes *, const Call *, uint64_t current_context, void *context,
+               uint64_t context_id, PyObject *candidates, bool complete);
+void routes_release(Routes *);
+
+#endif

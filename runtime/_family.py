@@ -21,7 +21,7 @@ from ._index import (
 )
 from ._plan import Plan, read_plan
 from ._schema import require
-from ._store import MANIFEST, Store, blaming, content_hash
+from ._store import MANIFEST, Store, blaming, content_hash, file_name
 from ._targets import Target, find_target
 
 
@@ -168,3 +168,20 @@ class Family:
     def variants(self) -> list[Variant]:
         found = [variant for target in self.indexes for variant in self.walk(target)]
         return sorted(found, key=lambda variant: (variant._target, variant._entry.order))
+
+
+def bundle_files(store: Store) -> dict[str, tuple[str, str]]:
+    """Every content-addressed file that the manifest leads to: its path, then folder and hash."""
+    found = [("tuning", store.manifest.tuning)] if store.manifest.tuning else []
+
+    def note(branch: Branch) -> bool:
+        found.append(("index", branch.page))
+        return True
+
+    for kernel in store.manifest.kernels:
+        family = Family(store, kernel)
+        for target, digest in family.digests.items():
+            found.append(("index", digest))
+            for variant in family.walk(target, note):
+                found += [("plans", variant._entry.plan), ("cubins", variant._entry.cubin)]
+    return {file_name(*place): place for place in found}

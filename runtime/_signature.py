@@ -54,13 +54,18 @@ class Fact(NamedTuple):
     size: int  # blocks in a cluster, for "active_clusters"; otherwise 0
 
 
+class ComputedScalar(NamedTuple):
+    name: str
+    dtype: str
+
+
 class Signature(NamedTuple):
     tensors: tuple[TensorRule, ...]
     pointers: tuple[PointerRule, ...]
     scalars: tuple[ScalarRule, ...]
     dims: tuple[Dim, ...]
     facts: tuple[Fact, ...]
-    computed: tuple[str, ...]  # the guard fills these in
+    computed: tuple[ComputedScalar, ...]  # the guard fills these in
     when: str
 
     @property
@@ -75,7 +80,7 @@ class Signature(NamedTuple):
             *(f"{rule.name}.{part}" for rule in self.scalars for part in ("value", "given")),
             *(dim.name for dim in self.dims),
             *(f"device.{fact.name}({fact.size})" for fact in self.facts),
-            *(f"{name}.computed" for name in self.computed),
+            *(f"{scalar.name}.computed" for scalar in self.computed),
         ]
 
 
@@ -149,6 +154,7 @@ _dim = schema.record(
 _fact = schema.record(
     Fact, name=schema.one_of((*FACTS, "active_clusters")), size=schema.integer(0, 16)
 )
+_computed = schema.record(ComputedScalar, name=schema.text, dtype=schema.one_of(SCALAR_DTYPES))
 read_signature = schema.record(
     _checked,
     tensors=schema.list_of(_tensor, MAX_LEAVES),
@@ -156,6 +162,6 @@ read_signature = schema.record(
     scalars=schema.list_of(_scalar, MAX_LEAVES),
     dims=schema.list_of(_dim, MAX_DIMS),
     facts=schema.list_of(_fact, 32),
-    computed=schema.list_of(schema.text, MAX_LEAVES),
+    computed=schema.list_of(_computed, MAX_LEAVES),
     when=schema.text,
 )

@@ -1,0 +1,1 @@
+"""Runs a build: the cache, the workers and what the user sees."""

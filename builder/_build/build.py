@@ -1,0 +1,121 @@
+"""A build from end to end: look each variant up, compile the rest, publish."""
+
+import contextlib
+import shlex
+import textwrap
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+from runtime._index import Entry, Provenance
+from runtime._targets import Target
+
+from .._bundle.contents import Part
+from .._errors import BuildError
+from .._spec.bounds import box_of
+from .._spec.expansion import Expansion
+from .._spec.jobs import Job
+from .cache import Built, Cache
+from .outcome import Failure, Runner
+from .progress import Progress, say
+from .selection import spelt
+
+_FAILURES_TO_SHOW = 10
+
+
+@dataclass
+class Result:
+    job: Job
+    built: Built
+    reason: str | None  # why it was compiled; None if it came from the cache
+
+
+class VariantsFailed(BuildError):
+    def __init__(self, failures: list[tuple[Job, str]], total: int, flags: Sequence[str]) -> None:
+        failures.sort(key=lambda item: (item[0].kernel, item[0].target, item[0].order))
+        self.failures = [
+            {"variant": str(job), "message": message, "reproduce": _command(job, flags)}
+            for job, message in failures
+        ]
+        blocks = []
+        explained: dict[str, str] = {}
+        for failure in self.failures:
+            variant, message = failure["variant"], failure["message"]
+            if message in explained:
+                blocks.append(f"{variant} failed like {explained[message]}.")
+            elif len(explained) < _FAILURES_TO_SHOW:
+                explained[message] = variant
+                blocks.append(f"{variant} failed:\n{textwrap.indent(message, '  ')}")
+            else:
+                blocks.append(f"{variant} failed: {message.partition(chr(10))[0]}")
+            blocks.append(f"  To reproduce: {failure['reproduce']}")
+        summary = (
+            f"{len(failures)} of {total} variants failed, so the bundle is unchanged. "
+            "The others are in the cache."
+        )
+        super().__init__("\n".join([*blocks, summary]))
+
+
+def _command(job: Job, flags: Sequence[str]) -> str:
+    words = ["python", "-m", "builder", "build", str(job.spec_path), "--only", job.kernel]
+    words += ["--target", str(job.target)]
+    for axis, value in job.params.items():
+        words += ["--variant", f"{axis}={spelt(value)}"]
+    return shlex.join([*words, *flags])
+
+
+def build_variants(
+    jobs: Sequence[Job], cache: Cache, runner: Runner, why: bool, flags: Sequence[str]
+) -> list[Result]:
+    """In the order of `jobs`. `flags` go into the command that reproduces a failure."""
+    found = {id(job): cache.find(job) for job in jobs}
+    cache.hashes.save()
+    reasons = {key: reason for key, reason in found.items() if isinstance(reason, str)}
+    missing = [job for job in jobs if id(job) in reasons]
+    say(f"{len(jobs)} variants: {len(jobs) - len(missing)} in the cache, {len(missing)} to compile")
+    if why:
+        for job in missing:
+            say(f"{job}: {reasons[id(job)]}")
+    failures = []
+    if missing:
+        with contextlib.closing(Progress(len(missing))) as progress:
+            with contextlib.closing(runner(missing)) as outcomes:
+                for job, outcome in outcomes:
+                    if isinstance(outcome, Failure):
+                        failures.append((job, outcome.message))
+                    else:
+                        found[id(job)] = cache.add(job, outcome)
+                    progress.advance(str(job), isinstance(outcome, Failure))
+    if failures:
+        raise VariantsFailed(failures, len(jobs), flags)
+    return [
+        Result(job, built, reasons.get(id(job)))
+        for job in jobs
+        if isinstance(built := found[id(job)], Built)
+    ]
+
+
+def _entry(result: Result, leaves: list[str]) -> Entry:
+    job, signature = result.job, result.job.recipe.signature
+    fixed = sum(isinstance(term, int) for rule in signature.tensors for term in rule.shape)
+    box = box_of(signature, leaves)
+    return Entry(job.params, job.order, fixed, box, job.device, result.built.plan, result.built.cubin)
+
+
+def make_parts(expansions: Sequence[Expansion], results: Sequence[Result], cache: Cache) -> list[Part]:
+    groups: dict[str, dict[Target, list[Result]]] = {}
+    for result in results:
+        groups.setdefault(result.job.kernel, {}).setdefault(result.job.target, []).append(result)
+    parts = []
+    for expansion in expansions:
+        spec, interface = expansion.spec, expansion.interface
+        for target, members in groups[spec.name].items():
+            sources = {interface.spec: spec.sha256}
+            for member in members:
+                own = member.built.own_sources
+                sources |= {name.removeprefix("./"): digest for name, digest in own.items()}
+            provenance = Provenance(*cache.toolchain, dict(sorted(sources.items())))
+            entries = tuple(_entry(member, interface.leaves) for member in members)
+            parts.append(
+                Part(spec.name, target, interface, provenance, entries, lambda _, h: cache.read(h))
+            )
+    return parts

@@ -1,0 +1,1 @@
+"""Writes bundles: their indexes, and publishing, merging and pruning them."""

@@ -1,0 +1,124 @@
+"""A bundle in memory, as the builder composes, filters and merges it."""
+
+import functools
+import json
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Any
+
+from runtime._family import Family
+from runtime._index import Entry, Interface, Provenance
+from runtime._schema import to_json
+from runtime._store import (
+    MANIFEST,
+    Manifest,
+    Store,
+    content_hash,
+    encode_manifest,
+    file_name,
+    open_store,
+)
+from runtime._targets import Target
+
+from .._errors import BuildError
+from .pages import encode_index
+
+Source = Callable[[], bytes]  # gives a file's bytes, checked, when they are needed
+
+
+@dataclass(frozen=True)
+class Part:
+    """One kernel for one target."""
+
+    kernel: str
+    target: Target
+    interface: Interface
+    provenance: Provenance
+    entries: tuple[Entry, ...]  # each with its whole box
+    read: Callable[[str, str], bytes] = field(compare=False)  # (folder, hash)
+
+    @functools.cached_property
+    def index(self) -> tuple[str, dict[str, bytes]]:
+        """The hash of the index, and its files by hash."""
+        return encode_index(self.interface, self.provenance, self.entries)
+
+    def files(self) -> dict[str, Source]:
+        files: dict[str, Source] = {
+            file_name("index", digest): functools.partial(bytes, content)
+            for digest, content in self.index[1].items()
+        }
+        for entry in self.entries:
+            for folder, digest in (("plans", entry.plan), ("cubins", entry.cubin)):
+                files[file_name(folder, digest)] = functools.partial(self.read, folder, digest)
+        return files
+
+
+@dataclass(frozen=True)
+class Contents:
+    parts: Sequence[Part]
+    tuning: bytes | None = None
+
+    @functools.cached_property
+    def manifest(self) -> bytes:
+        kernels: dict[str, dict[str, str]] = {}
+        first: dict[str, Part] = {}
+        for part in self.parts:
+            if not first.setdefault(part.kernel, part).interface.agrees_with(part.interface):
+                raise BuildError(
+                    f"{part.kernel}: its arguments or axes for {first[part.kernel].target} differ "
+                    f"from those for {part.target}. Build all of its targets from one spec."
+                )
+            kernels.setdefault(part.kernel, {})[str(part.target)] = part.index[0]
+        tuning = None if self.tuning is None else content_hash(self.tuning)
+        return encode_manifest(Manifest(kernels, tuning, _provenance(self.parts)))
+
+    @property
+    def digest(self) -> str:
+        return "sha256:" + content_hash(self.manifest)
+
+    def files(self) -> dict[str, Source]:
+        """Every file by its path in the bundle, with the manifest last."""
+        files = {name: source for part in self.parts for name, source in part.files().items()}
+        if self.tuning is not None:
+            name = file_name("tuning", content_hash(self.tuning))
+            files[name] = functools.partial(bytes, self.tuning)
+        return {**dict(sorted(files.items())), MANIFEST: lambda: self.manifest}
+
+
+def _provenance(parts: Sequence[Part]) -> dict[str, Any]:
+    """A summary for people. Each index has its own kernel's in full."""
+    toolchains = {to_json(part.provenance._replace(sources={})) for part in parts}
+    sources = {f"{digest} {name}" for p in parts for name, digest in p.provenance.sources.items()}
+    return {
+        "toolchains": [
+            {key: value for key, value in json.loads(text).items() if key != "sources"}
+            for text in sorted(toolchains)
+        ],
+        "sources": sorted(sources, key=lambda line: line.split(" ", 1)[::-1]),
+    }
+
+
+def _parts_of(store: Store, kernel: str) -> list[Part]:
+    family = Family(store, kernel)
+    return [
+        Part(
+            kernel,
+            target,
+            index.interface,
+            index.provenance,
+            tuple(v._entry._replace(box=index.common | v._entry.box) for v in family.walk(target)),
+            store.read,
+        )
+        for target, index in family.indexes.items()
+    ]
+
+
+def contents_of(store: Store, wanted: Callable[[str], bool] = lambda kernel: True) -> Contents:
+    kernels, tuning = filter(wanted, store.manifest.kernels), store.manifest.tuning
+    parts = [part for kernel in kernels for part in _parts_of(store, kernel)]
+    return Contents(parts, store.read("tuning", tuning) if tuning else None)
+
+
+def read_contents(folder: Path) -> Contents:
+    return contents_of(open_store(folder))

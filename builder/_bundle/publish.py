@@ -1,0 +1,85 @@
+"""Puts a bundle into a folder, so that readers always find the old one or the whole new one."""
+
+import contextlib
+import fcntl
+import json
+import os
+from collections.abc import Callable, Iterator
+from pathlib import Path
+
+from runtime import BundleError
+from runtime._store import MANIFEST, MAX_CUBIN_BYTES, content_hash, read_file
+
+from .._errors import UsageError
+from .._files import sync_folder, write_atomically
+from .contents import Contents
+
+HISTORY = "previous"  # manifests that were replaced, and that a server may still have open
+
+
+@contextlib.contextmanager
+def locked(folder: Path) -> Iterator[None]:
+    """Lets one writer at a time into a bundle's folder. The lock ends with its process."""
+    descriptor = os.open(folder, os.O_RDONLY | os.O_DIRECTORY)
+    try:
+        with contextlib.suppress(OSError):  # Some network file systems lock no folder.
+            fcntl.flock(descriptor, fcntl.LOCK_EX)
+        yield
+    finally:
+        os.close(descriptor)
+
+
+def check_destination(folder: Path) -> None:
+    if folder.exists() and not folder.is_dir():
+        raise UsageError(f"--out {folder}: expected a folder, found a file.")
+    try:
+        data = json.loads((folder / MANIFEST).read_bytes())
+    except (OSError, ValueError):
+        return
+    if not isinstance(data, dict) or not data.keys() & {"format", "kernels"}:
+        raise UsageError(
+            f"--out {folder}: its {MANIFEST} is not a bundle's, and would be replaced. "
+            "Choose another folder."
+        )
+
+
+def _is_whole(path: Path) -> bool:
+    try:
+        return content_hash(read_file(path, MAX_CUBIN_BYTES)) == path.stem
+    except (OSError, BundleError):
+        return False
+
+
+def _retire(manifest: Path) -> None:
+    """A hard link keeps the very file that servers hold their lock on."""
+    history = manifest.parent / HISTORY
+    history.mkdir(exist_ok=True)
+    numbers = [int(path.stem) for path in history.glob("*.json") if path.stem.isdecimal()]
+    copy = history / f"{max(numbers, default=0) + 1}.json"
+    try:
+        os.link(manifest, copy)
+    except OSError:
+        write_atomically(copy, manifest.read_bytes())
+
+
+def publish(folder: Path, compose: Callable[[], Contents]) -> Contents:
+    """`compose` runs under the folder's lock, so it may build on the bundle that is there."""
+    check_destination(folder)
+    folder.mkdir(parents=True, exist_ok=True)
+    with locked(folder):
+        contents = compose()
+        files = contents.files()
+        del files[MANIFEST]
+        missing = [name for name in files if not _is_whole(folder / name)]
+        for name in missing:
+            write_atomically(folder / name, files[name]())
+        for parent in {(folder / name).parent for name in missing}:
+            sync_folder(parent)
+        manifest = folder / MANIFEST
+        if manifest.is_file():
+            if manifest.read_bytes() == contents.manifest:
+                return contents
+            _retire(manifest)
+        write_atomically(manifest, contents.manifest)
+        sync_folder(folder)
+    return contents

@@ -1,0 +1,1 @@
+"""Holds a plan to the host function it was lifted from, and to its cubin."""

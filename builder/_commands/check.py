@@ -1,0 +1,32 @@
+"""Validate specs and list their variants, compiling nothing."""
+
+import argparse
+
+from .._build.progress import say
+from .._build.selection import Selection, select
+from . import options
+
+
+def configure(parser: argparse.ArgumentParser) -> None:
+    options.add_specs(parser)
+    options.add_json(parser)
+
+
+def run(args: argparse.Namespace) -> int:
+    expansions = select(args.specs, Selection(args.only, args.target))
+    kernels = []
+    for expansion in expansions:
+        for warning in expansion.spec.warnings:
+            say(f"warning: {warning}")
+        axes = expansion.interface.axes
+        variants = [{"params": job.params, "target": str(job.target)} for job in expansion.jobs]
+        roles = {axis.name: axis.role for axis in axes}
+        kernels.append({"name": expansion.spec.name, "axes": roles, "variants": variants})
+        if not args.json:
+            to_select = [axis.name for axis in axes if axis.role == "selected" and not axis.default]
+            note = f"; callers must select {', '.join(to_select)}" if to_select else ""
+            print(f"{expansion.spec.name}: {len(variants)} variants{note}")
+            print("\n".join(f"  {job}" for job in expansion.jobs))
+    if args.json:
+        options.print_json({"kernels": kernels})
+    return 0

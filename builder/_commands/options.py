@@ -1,0 +1,55 @@
+"""Options that several commands share."""
+
+import argparse
+import json
+from pathlib import Path
+from typing import Any
+
+from runtime._targets import Target
+
+from .._spec.parser import known_target
+
+
+def target(text: str) -> Target:
+    try:
+        return known_target(text)
+    except ValueError as error:
+        raise argparse.ArgumentTypeError(str(error)) from None
+
+
+def positive(text: str) -> int:
+    if not text.isdecimal() or int(text) < 1:
+        raise argparse.ArgumentTypeError(f"expected a whole number from 1, got '{text}'")
+    return int(text)
+
+
+def add_subset(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument(
+        "--only",
+        action="extend",
+        default=[],
+        type=lambda text: text.split(","),
+        metavar="NAME",
+        help="only these kernels; may be repeated, and may hold * and ?",
+    )
+    parser.add_argument(
+        "--target",
+        action="extend",
+        default=[],
+        type=lambda text: [target(word) for word in text.split(",")],
+        metavar="TARGET",
+        help="only these targets; may be repeated",
+    )
+
+
+def add_specs(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument("specs", nargs="+", type=Path, help="spec files, or folders of them")
+    add_subset(parser)
+
+
+def add_json(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument("--json", action="store_true", help="report as JSON")
+
+
+def print_json(report: Any) -> None:
+    print(json.dumps(report, indent=1))

@@ -1,0 +1,1 @@
+"""What runs inside a worker process. Only this package imports the DSL."""

@@ -1,0 +1,88 @@
+"""Imports what a spec names, and turns its values into the Python objects they stand for."""
+
+import importlib
+import importlib.util
+import os
+import sys
+from pathlib import Path
+from types import ModuleType
+from typing import Any
+
+import cutlass
+
+from runtime._dtypes import DType
+from runtime._errors import did_you_mean
+
+from .._errors import VariantError
+from .._spec.values import Invocation, Reference
+
+_DSL_TYPES = {
+    "bool": "Boolean",
+    "bf16": "BFloat16",
+    "f8e4m3": "Float8E4M3FN",
+    "f8e5m2": "Float8E5M2",
+    "f8e8m0": "Float8E8M0FNU",
+    "f4e2m1": "Float4E2M1FN",
+}
+_DSL_FAMILIES = {"i": "Int", "u": "Uint", "f": "Float"}
+
+
+def dsl_type(dtype: str) -> Any:
+    return getattr(cutlass, _DSL_TYPES.get(dtype) or _DSL_FAMILIES[dtype[0]] + dtype[1:])
+
+
+def _import_file(path: Path) -> ModuleType:
+    """Under the name that its neighbours would import it by, so that it runs only once."""
+    root, parts = path.parent, [] if path.stem == "__init__" else [path.stem]
+    while (root / "__init__.py").is_file() and root.name.isidentifier():
+        root, parts = root.parent, [root.name, *parts]
+    if str(root) not in sys.path:
+        sys.path.insert(1, str(root))
+    name = ".".join(parts)
+    if all(part.isidentifier() for part in parts):
+        try:
+            found = importlib.util.find_spec(name)
+        except (ImportError, ValueError):
+            found = None
+        if found and found.origin and Path(found.origin).resolve() == path.resolve():
+            return importlib.import_module(name)
+    # Its name is no identifier, or belongs to a module that is already imported.
+    name = "_spec_" + "".join(c if c.isalnum() else "_" for c in name)
+    if name not in sys.modules:
+        spec = importlib.util.spec_from_file_location(name, path)
+        assert spec and spec.loader
+        sys.modules[name] = module = importlib.util.module_from_spec(spec)
+        try:
+            spec.loader.exec_module(module)
+        except BaseException:
+            del sys.modules[name]
+            raise
+    return sys.modules[name]
+
+
+def find_object(reference: Reference, folder: Path) -> Any:
+    if reference.module.endswith(".py"):
+        found: Any = _import_file(Path(os.path.normpath(folder / reference.module)))
+    else:
+        found = importlib.import_module(reference.module)
+    for name in reference.name.split("."):
+        if not hasattr(found, name):
+            names = [other for other in dir(found) if not other.startswith("__")]
+            raise VariantError(f"{reference}: there is no '{name}'.{did_you_mean(name, names)}")
+        found = getattr(found, name)
+    return found
+
+
+def realise(value: Any, folder: Path) -> Any:
+    if isinstance(value, DType):
+        return dsl_type(value.name)
+    if isinstance(value, Reference):
+        return find_object(value, folder)
+    if isinstance(value, Invocation):
+        function = find_object(value.function, folder)
+        return function(*realise(value.args, folder), **realise(value.kwargs, folder))
+    if isinstance(value, dict):
+        return {key: realise(item, folder) for key, item in value.items()}
+    if isinstance(value, (tuple, list)):
+        return type(value)(realise(item, folder) for item in value)
+    return value

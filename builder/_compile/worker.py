@@ -1,0 +1,94 @@
+"""A worker process. It builds jobs of one target and entry, one at a time, for its parent."""
+
+import ctypes
+import gc
+import re
+import resource
+import signal
+import sys
+import traceback
+import warnings
+from multiprocessing.connection import Connection
+from pathlib import Path
+
+from runtime._schema import to_json
+
+from .._build.hashes import FileHashes
+from .._build.outcome import Failure, Product, Reply
+from .._build.toolchain import dsl_folder
+from .._errors import VariantError
+from .._spec.jobs import Job
+from .device_queries import DeviceAnswers, advice_for
+from .objects import find_object
+from .tracking import SourceTracker
+from .variant import compile_variant, make_plan
+
+_SET_PARENT_DEATH_SIGNAL = 1
+_MAX_GROWTH_KIB = 1 << 20
+_BUILDER = str(Path(__file__).parent.parent / "_")
+
+
+def _describe(error: BaseException) -> str:
+    if isinstance(error, VariantError):
+        return str(error)
+    report = traceback.TracebackException.from_exception(error)
+    hidden = (_BUILDER, "<frozen", str(dsl_folder()))
+    own = [frame for frame in report.stack if not frame.filename.startswith(hidden)]
+    frames = own[-6:] or report.stack[-2:]
+    text = "".join([*report.format_exception_only(), *traceback.format_list(frames)])
+    return re.sub(r"\x1b\[[0-9;]*m", "", text).rstrip()
+
+
+class _Worker:
+    def __init__(self, first: Job, memo: Path | None) -> None:
+        self._answers = DeviceAnswers(first.target, first.device)
+        self._answers.install()
+        self._hashes = FileHashes(memo)
+        self._tracker = SourceTracker(first.folder, self._hashes)
+        self._entry_imported = False
+        self._first_peak = 0
+        sys.path.insert(0, str(first.folder))
+
+    def _product(self, job: Job) -> Product:
+        if not self._entry_imported:
+            find_object(job.recipe.entry, job.folder)
+            self._tracker.update()
+            self._entry_imported = True
+            gc.freeze()  # Collections would otherwise walk all of torch, again and again.
+        compiled = compile_variant(job)
+        if self._answers.unanswered:
+            raise VariantError(self._answers.unanswered)
+        plan = make_plan(job, compiled)
+        return Product(compiled.cubin, to_json(plan), compiled.ptx, {}, [])
+
+    def build(self, job: Job) -> Reply:
+        outcome: Product | Failure
+        try:
+            product = self._product(job)
+            # What only some variants import must not count against the next one.
+            spent = self._tracker.update()
+            sources, own = dict(self._tracker.sources), sorted(self._tracker.own)
+            outcome = product._replace(sources=sources, own_sources=own)
+            self._hashes.save()
+        except (Exception, SystemExit) as error:
+            text = self._answers.unanswered or _describe(error)
+            # A trace that was cut short leaves the DSL's state unknown.
+            outcome, spent = Failure(text + advice_for(text)), True
+        peak = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss
+        self._first_peak = self._first_peak or peak
+        return Reply(outcome, spent or peak - self._first_peak > _MAX_GROWTH_KIB)
+
+
+def serve(descriptor: int, memo: str) -> None:
+    ctypes.CDLL(None).prctl(_SET_PARENT_DEATH_SIGNAL, signal.SIGKILL)
+    warnings.filterwarnings("ignore", "Skip auto `preferred_smem_carveout`")
+    connection, worker = Connection(descriptor), None
+    while True:
+        try:
+            job = connection.recv()
+        except EOFError:
+            return
+        worker = worker or _Worker(job, Path(memo) if memo else None)
+        reply = worker.build(job)
+        sys.stdout.flush()
+        connection.send(reply)

@@ -1,0 +1,1 @@
+"""Turns a host function, as LLVM IR, into a launch plan."""

@@ -1,0 +1,158 @@
+"""The values of a plan, as a graph in which equal terms are one node and constants are folded."""
+
+from dataclasses import dataclass, field
+
+from runtime._errors import Refusal
+from runtime._operations import FLOAT_FORMATS, INTEGER_BITS, OPERATIONS, signed, unsigned
+
+_COMMUTATIVE = ("add", "mul", "and", "or", "xor", "eq", "ne")
+_COMPARISONS = ("eq", "ne", "ult", "ule", "slt", "sle", "feq", "flt", "fle")
+_UNSIGNED_TWIN = {"sdiv": "udiv", "srem": "urem", "ashr": "lshr", "slt": "ult", "sle": "ule"}
+_ALL = (1 << 64) - 1
+
+
+@dataclass(eq=False, slots=True)
+class Node:
+    """`operation` is one of the plan's, or "constant", "variable" or "result" (of a phi or encode).
+
+    A node with a value is never above `most`, and has at least `zeros` trailing zero bits.
+    """
+
+    operation: str
+    kind: str = ""
+    operands: tuple["Node", ...] = field(default=(), repr=False)
+    number: int = 0  # a constant's value, or a variable's register
+    most: int = _ALL
+    zeros: int = 0
+
+    @property
+    def constant(self) -> int | None:
+        return self.number if self.operation == "constant" else None
+
+
+def bits_of(kind: str) -> int:
+    return INTEGER_BITS.get(kind) or 1 + sum(FLOAT_FORMATS[kind])
+
+
+def trailing_zeros(value: int) -> int:
+    return (value & -value).bit_length() - 1 if value else 64
+
+
+class Graph:
+    def __init__(self) -> None:
+        self._constants: dict[int, Node] = {}
+        self._terms: dict[tuple[str, str, tuple[Node, ...]], Node] = {}
+
+    def constant(self, value: int, bits: int = 64) -> Node:
+        value = unsigned(value, bits)
+        if value not in self._constants:
+            self._constants[value] = Node("constant", "", (), value, value, trailing_zeros(value))
+        return self._constants[value]
+
+    def truncate(self, node: Node, bits: int) -> Node:
+        return self.apply("and", "i64", node, self.constant(-1, bits))
+
+    def sign_extend(self, node: Node, source: int, result: int = 64) -> Node:
+        return self.truncate(self.apply("sext", f"i{source}", node), result)
+
+    def negate(self, condition: Node) -> Node:
+        return self.apply("xor", "i1", condition, self.constant(1))
+
+    def apply(self, operation: str, kind: str, *operands: Node) -> Node:
+        if all(operand.operation == "constant" for operand in operands):
+            try:
+                values = [operand.number for operand in operands]
+                return self.constant(OPERATIONS[operation].apply(kind, *values))
+            except Refusal:
+                pass  # It refuses the call, if a call ever reaches it.
+        if operation in _COMMUTATIVE and operands[0].operation == "constant":
+            operands = operands[::-1]
+        key = (operation, kind, operands)
+        if key not in self._terms:
+            simpler = None if kind in FLOAT_FORMATS else self._simplify(operation, kind, *operands)
+            self._terms[key] = simpler or Node(*key, 0, *_known(operation, kind, operands))
+        return self._terms[key]
+
+    def _simplify(self, operation: str, kind: str, a: Node, *rest: Node) -> Node | None:
+        bits = INTEGER_BITS[kind]
+        sign = 1 << bits - 1
+        if operation == "sext":
+            return a if a.most < sign or bits == 64 else None
+        if operation == "select":
+            if a.constant is not None:
+                return rest[0] if a.constant else rest[1]
+            return rest[0] if rest[0] is rest[1] else None
+        if len(rest) != 1:
+            return None
+        b = rest[0]
+        if operation in _UNSIGNED_TWIN and max(a.most, b.most) < sign:
+            return self.apply(_UNSIGNED_TWIN[operation], kind, a, b)
+        if a is b and operation in ("eq", "ule", "sle", "ne", "ult", "slt", "sub", "xor"):
+            return self.constant(operation in ("eq", "ule", "sle"))
+        if b.constant is None:
+            return None
+        return self._simplify_with_constant(operation, kind, a, b.constant)
+
+    def _simplify_with_constant(self, operation: str, kind: str, a: Node, b: int) -> Node | None:
+        bits, power = INTEGER_BITS[kind], b.bit_count() == 1
+        match operation:
+            case "add" | "sub" | "or" | "xor" | "shl" | "lshr" | "ashr" if b == 0:
+                return a
+            case "mul" | "sdiv" if b == 1 and bits > 1:
+                return a
+            case "mul" if b == 0:
+                return self.constant(0)
+            case "udiv" if power:
+                return self.apply("lshr", kind, a, self.constant(trailing_zeros(b)))
+            case "urem" if power:
+                return self.apply("and", kind, a, self.constant(b - 1))
+            case "sdiv" if power and signed(b, bits) > 0 and a.zeros >= trailing_zeros(b):
+                return self.apply("ashr", kind, a, self.constant(trailing_zeros(b)))
+            case "lshr" if b < bits and a.most >> b == 0:
+                return self.constant(0)
+            case "and":
+                possible = (1 << a.most.bit_length()) - 1 >> a.zeros << a.zeros
+                return a if possible & b == possible else None if possible & b else self.constant(0)
+            case "ult" if b == 0 or a.most < b:
+                return self.constant(b != 0)
+            case "ule" if a.most <= b:
+                return self.constant(1)
+            case "eq" | "ne" if a.most < b:
+                return self.constant(operation == "ne")
+            case "eq" | "ne" if a.most <= 1 and (b == 1) == (operation == "eq"):
+                return a
+        return None
+
+
+def _known(operation: str, kind: str, operands: tuple[Node, ...]) -> tuple[int, int]:
+    """A bound on a result, and its trailing zeros."""
+    if operation in _COMPARISONS:
+        return 1, 0
+    top = _ALL if operation in ("sext", "fpext") else (1 << bits_of(kind)) - 1
+    a, b = operands[0], operands[-1]
+    shift = None if b.constant is None else b.constant % bits_of(kind)
+    most, zeros = top, 0
+    match operation:
+        case "add":
+            most, zeros = a.most + b.most, min(a.zeros, b.zeros)
+        case "sub":
+            zeros = min(a.zeros, b.zeros)
+        case "mul":
+            most, zeros = a.most * b.most, a.zeros + b.zeros
+        case "and":
+            most, zeros = min(a.most, b.most), max(a.zeros, b.zeros)
+        case "or" | "xor":
+            most, zeros = (1 << max(a.most, b.most).bit_length()) - 1, min(a.zeros, b.zeros)
+        case "select":
+            most, zeros = max(operands[1].most, b.most), min(operands[1].zeros, b.zeros)
+        case "shl" if shift is not None:
+            most, zeros = a.most << shift, a.zeros + shift
+        case "lshr" | "ashr" if shift is not None:
+            most, zeros = a.most >> shift if operation == "lshr" else top, max(a.zeros - shift, 0)
+        case "udiv":
+            most = a.most // (b.constant or 1)
+        case "urem":
+            most = min(a.most, b.most)
+        case "sext":
+            zeros = a.zeros
+    return min(most, top), min(zeros, 64)

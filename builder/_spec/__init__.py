@@ -1,0 +1,1 @@
+"""Reads specs, and expands each into the jobs that compile its variants."""

@@ -1,0 +1,78 @@
+"""Reads axes, whose values are literals and never expressions."""
+
+import keyword
+import math
+import unicodedata
+from typing import Any
+
+from runtime._dtypes import DType, find_dtype
+
+from .formulas import read_text
+from .model import AxisSpec
+from .nodes import Node
+from .values import as_stored
+
+_MAX_NESTING = 4
+_BUILT_IN = ("target", "sm", "true", "false", "null", "_")
+# These name dtypes only on an axis that holds nothing else.
+_ALSO_ENGLISH = ("half", "float", "double", "short", "int", "long", "boolean")
+_OLD_BOOLEANS = ("yes", "no", "on", "off")
+
+
+def check_name(name: str, node: Node, in_expressions: bool = True) -> None:
+    if not name.isidentifier() or name != unicodedata.normalize("NFKC", name):
+        raise node.place.error(f"expected a name of letters, digits and underscores, got '{name}'.")
+    if in_expressions and (keyword.iskeyword(name) or name in _BUILT_IN):
+        raise node.place.error(f"'{name}' already has a meaning in expressions. Rename it.")
+
+
+def read_literal(node: Node, english_dtypes: bool, depth: int = 0) -> Any:
+    value = node.value
+    if isinstance(value, list) and depth < _MAX_NESTING:
+        return tuple(read_literal(item, english_dtypes, depth + 1) for item in node.as_list())
+    if isinstance(value, dict) and "text" in value:
+        value = read_text(node.as_mapping(("text",))["text"])
+    elif isinstance(value, (list, dict)):
+        raise node.expected("a number, a boolean, a dtype, text, null or a short list of those")
+    elif isinstance(value, str) and (english_dtypes or value.lower() not in _ALSO_ENGLISH):
+        value = find_dtype(value) or value
+    if isinstance(value, str) and not value.isprintable():
+        raise node.expected("text on one line")
+    if isinstance(value, float) and not math.isfinite(value):
+        raise node.expected("a finite number")
+    return value
+
+
+def read_axis(name: str, node: Node, tunes: bool, warnings: list[str]) -> AxisSpec:
+    check_name(name, node)
+    items = node.as_list()
+    if not items:
+        raise node.place.error("expected at least one value; with none, no variant is left.")
+    if len(items) == 1 and isinstance(node.value, str) and not node.quoted and "," in node.value:
+        raise node.expected("a list in brackets", f" Write [{node.value}].")
+    only_dtypes = all(item.value is None or find_dtype(item.text) for item in items)
+    values = [read_literal(item, only_dtypes) for item in items]
+    seen = set()
+    has_text = any(isinstance(value, str) for value in values)
+    for item, value in zip(items, values, strict=True):
+        if type(value) is bool and has_text:
+            raise item.place.error(
+                f"YAML reads {item.text} as a boolean, but this axis also holds text. Put it in "
+                f'quotes ("{item.text}"), or use only true and false.'
+            )
+        if (key := value.name if isinstance(value, DType) else value) in seen:
+            raise item.place.error(f"the value {as_stored(value)} is listed twice. Keep one.")
+        seen.add(key)
+    if all(item.text.lower() in _OLD_BOOLEANS and not item.quoted for item in items):
+        warnings.append(
+            f"{node.place}: '{items[0].text}' is text, not a boolean. Write true and false, or "
+            "use quotes if text is meant."
+        )
+    return AxisSpec(name, tuple(values), tunes, node.place)
+
+
+def read_default(axis: AxisSpec, node: Node) -> Any:
+    for english_dtypes in (False, True):
+        if (value := read_literal(node, english_dtypes)) in axis.values:
+            return axis.values[axis.values.index(value)]
+    raise node.expected(f"one of the axis's values, {as_stored(axis.values)!s:.200}")

@@ -1,0 +1,136 @@
+"""Expands a spec into its variants."""
+
+import itertools
+import math
+import re
+import shlex
+from dataclasses import dataclass
+from typing import Any
+
+from runtime._index import Interface
+from runtime._targets import Target
+
+from .formulas import Formula
+from .interface import make_interface
+from .jobs import Job, Recipe
+from .model import Spec
+from .scope import VariantScope
+from .signature import SignatureBuilder
+from .values import as_stored
+
+MAX_COMBINATIONS = 500_000  # before `where`
+MAX_VARIANTS = 100_000
+_OWN_OPTIONS = re.compile(r"--(gpu-arch|dump-dir|keep-\S+|enable-tvm-ffi|host-\S+)(=|$)")
+_OWN_VARIABLES = ("CUTE_DSL_ARCH", "CUTE_DSL_ENABLE_TVM_FFI", "CUDA_VISIBLE_DEVICES")
+
+
+@dataclass(frozen=True)
+class Expansion:
+    spec: Spec
+    interface: Interface
+    jobs: list[Job]
+
+
+def _setting(formula: Formula, scope: VariantScope) -> str:
+    value = formula.expect(
+        scope,
+        "text, a number or a boolean",
+        lambda v: isinstance(as_stored(v), (str, int, float)) and "\0" not in str(v),
+    )
+    return str(int(value) if type(value) is bool else as_stored(value))
+
+
+def _options(spec: Spec, scope: VariantScope) -> tuple[str, ...]:
+    options = []
+    for formula in spec.options:
+        try:
+            words = shlex.split(_setting(formula, scope))
+        except ValueError as error:
+            raise formula.error(f"cannot split these options: {error}", scope) from None
+        for word in filter(_OWN_OPTIONS.match, words):
+            raise formula.error(f"the builder decides {word} itself. Remove it", scope)
+        options += words
+    return tuple(options)
+
+
+def _environment(spec: Spec, scope: VariantScope) -> dict[str, str]:
+    for name, formula in spec.env.items():
+        if name in _OWN_VARIABLES:
+            raise formula.error("the builder sets this variable itself. Remove it", scope)
+        if not re.fullmatch(r"[A-Za-z_]\w*", name, re.ASCII):
+            raise formula.error("expected the name of an environment variable", scope)
+    return {name: _setting(formula, scope) for name, formula in sorted(spec.env.items())}
+
+
+def _pdl_waiver(spec: Spec, scope: VariantScope) -> bool | tuple[str, ...]:
+    if spec.pdl_without_wait is None:
+        return False
+
+    def valid(value: Any) -> bool:
+        names = value if type(value) is tuple else (value,)
+        return type(value) is bool or all(type(name) is str and name for name in names)
+
+    what = "true, false, or kernel function names such as [{text: copy_kernel}]"
+    waiver: bool | str | tuple[str, ...] = spec.pdl_without_wait.expect(scope, what, valid)
+    return (waiver,) if isinstance(waiver, str) else waiver
+
+
+def _job(spec: Spec, target: Target, scope: VariantScope, order: int) -> Job:
+    builder = SignatureBuilder(scope)
+    bindings = tuple(builder.bind(arg) for arg in spec.args)
+    signature, guard = builder.finish()
+    init = None if spec.init is None else {k: f.fixed(scope) for k, f in spec.init.items()}
+    return Job(
+        kernel=spec.name,
+        target=target,
+        params={axis: as_stored(value) for axis, value in scope.axes.items()},
+        order=order,
+        spec_path=spec.place.path,
+        recipe=Recipe(spec.entry, init, bindings, signature, guard, _pdl_waiver(spec, scope)),
+        options=_options(spec, scope),
+        env=_environment(spec, scope),
+        device={fact: f.integer(scope, 1, (1 << 31) - 1) for fact, f in spec.device.items()},
+    )
+
+
+def _kept(spec: Spec) -> list[tuple[Target, VariantScope]]:
+    combinations = math.prod(len(axis.values) for axis in spec.axes) * len(spec.targets)
+    most = MAX_COMBINATIONS if spec.where else MAX_VARIANTS
+    if combinations > most:
+        raise spec.axes[0].place.error(
+            f"expected at most {most} combinations of axes and targets, got {combinations}. "
+            "Split the spec, or turn an axis into a dim."
+        )
+    names = [axis.name for axis in spec.axes]
+    kept: list[tuple[Target, VariantScope]] = []
+    last_to_refuse = 0
+    for target in spec.targets:
+        for values in itertools.product(*(axis.values for axis in spec.axes)):
+            scope = VariantScope(spec, target, dict(zip(names, values, strict=True)))
+            refusing = next((i for i, f in enumerate(spec.where) if not f.holds(scope)), None)
+            if refusing is not None:
+                last_to_refuse = max(last_to_refuse, refusing)
+            elif len(kept) == MAX_VARIANTS:
+                raise spec.where[0].place.error(
+                    f"expected to keep at most {MAX_VARIANTS} variants."
+                )
+            else:
+                kept.append((target, scope))
+    if not kept:
+        culprit = spec.where[last_to_refuse]
+        raise culprit.place.error(
+            f"no variant is left: `{culprit.text}` drops the last of the {combinations} "
+            "combinations. Loosen it, or add axis values."
+        )
+    return kept
+
+
+def expand(spec: Spec) -> Expansion:
+    kept = _kept(spec)
+    # A default on a tune axis goes first, and so wins until something is measured.
+    preferred = [a.name for a in spec.axes if a.tunes and a.name in spec.defaults]
+    kept.sort(key=lambda item: sum(item[1].axes[a] != spec.defaults[a] for a in preferred))
+    counters = {target: itertools.count() for target in spec.targets}
+    jobs = [_job(spec, target, scope, next(counters[target])) for target, scope in kept]
+    jobs.sort(key=lambda job: (spec.targets.index(job.target), job.order))
+    return Expansion(spec, make_interface(spec, jobs), jobs)

@@ -1,0 +1,177 @@
+"""A value in a spec, ready to be evaluated for each variant and checked for its type."""
+
+import re
+from collections.abc import Callable, Collection
+from dataclasses import dataclass
+from typing import Any
+
+from runtime._dtypes import DTYPES, DType, find_dtype
+from runtime._errors import did_you_mean
+
+from .._errors import SpecError
+from .expressions import Evaluate, Scope, compile_expression
+from .nodes import Node, Place
+from .operators import Invalid, truth
+from .values import Invocation, Late, Reference, shown, variables_in
+
+MAX_VALUE_SIZE = 20_000  # `let` names that double each other must not fill the memory
+_DOTTED = r"[^\W\d]\w*(?:\.[^\W\d]\w*)*"
+_REFERENCE = re.compile(rf"(.+\.py|{_DOTTED}) *: *({_DOTTED})")
+_FORMS = {
+    "text": ("text",),
+    "list": ("list",),
+    "import": ("import", "attribute"),
+    "call": ("call", "args", "kwargs"),
+    "dict": ("dict",),
+}
+
+
+@dataclass(frozen=True)
+class Formula:
+    place: Place
+    text: str
+    names: frozenset[str]
+    evaluate: Evaluate
+    items: tuple[str, ...] = ()  # for a list, the text of each item
+
+    def __call__(self, scope: Scope) -> Any:
+        try:
+            value = self.evaluate(scope)
+            if type(value) not in (int, bool, DType):
+                _measure(value, MAX_VALUE_SIZE, 200)
+        except Invalid as problem:
+            raise self.error(str(problem), scope) from None
+        return value
+
+    def error(self, problem: str, scope: Scope) -> SpecError:
+        context = getattr(scope, "context", "") if self.names else ""
+        return self.place.error(_sentence(problem) + context)
+
+    def expect(self, scope: Scope, what: str, test: Callable[[Any], bool]) -> Any:
+        value = self(scope)
+        if not test(value):
+            raise self.error(f"expected {what}, got {shown(value)}", scope)
+        return value
+
+    def fixed(self, scope: Scope) -> Any:
+        return self.expect(scope, "a value known at build time", lambda v: not variables_in(v))
+
+    def condition(self, scope: Scope) -> bool | Late:
+        try:
+            return truth(self(scope))
+        except Invalid as problem:
+            raise self.error(str(problem), scope) from None
+
+    def holds(self, scope: Scope) -> bool:
+        result = self.condition(scope)
+        if isinstance(result, Late):
+            raise self.error(
+                f"expected a condition known at build time, got {shown(result)}", scope
+            )
+        return result
+
+    def integer(self, scope: Scope, low: int, high: int) -> int:
+        what = f"an integer from {low} to {high}"
+        return int(self.expect(scope, what, lambda v: type(v) is int and low <= v <= high))
+
+    def dtype(self, scope: Scope, allowed: Collection[str] = DTYPES) -> DType:
+        value = self(scope)
+        dtype = find_dtype(value) if isinstance(value, (str, DType)) else None
+        if dtype is None or dtype.name not in allowed:
+            hint = did_you_mean(value, allowed) if isinstance(value, str) else ""
+            expected = f"expected a dtype ({', '.join(allowed)})"
+            raise self.error(f"{expected}, got {shown(value)}.{hint}", scope)
+        return dtype
+
+
+def _sentence(text: str) -> str:
+    return text if text.endswith((".", "?")) else text + "."
+
+
+def _measure(value: Any, budget: int, depth: int) -> int:
+    if isinstance(value, Late):
+        value = value.operands
+    elif isinstance(value, Invocation):
+        value = (value.args, value.kwargs)
+    if type(value) in (tuple, list, dict):
+        for item in value.values() if isinstance(value, dict) else value:
+            budget = _measure(item, budget, depth - 1) if depth else -1
+    if budget <= 0:
+        raise Invalid(f"the value has more than {MAX_VALUE_SIZE} parts, or is nested too deeply")
+    return budget - 1
+
+
+def read_reference(node: Node) -> Reference:
+    what = "`file.py:Name` or `package.module:Name`"
+    match = _REFERENCE.fullmatch(node.as_text(what))
+    if match is None:
+        raise node.expected(what)
+    module = match[1].strip().replace("\\", "/")
+    if module.endswith(".py") and not (node.place.path.parent / module).is_file():
+        files = [path.name for path in node.place.path.parent.glob("*.py")]
+        raise node.place.error(
+            f"expected the file {module} beside the spec, but there is none."
+            + did_you_mean(module, files)
+        )
+    return Reference(module, match[2])
+
+
+def read_formula(node: Node, known: Collection[str]) -> Formula:
+    used: set[str] = set()
+    evaluate = _compile(node, known, used)
+    text = "".join(c for c in " ".join(node.text.split()) if c.isprintable())
+    items = tuple(item.text for item in node.as_list())
+    return Formula(node.place, text, frozenset(used), evaluate, items)
+
+
+def _compile(node: Node, known: Collection[str], used: set[str]) -> Evaluate:
+    def sequence(items: Node | None) -> Evaluate:
+        parts = [_compile(item, known, used) for item in items.as_list()] if items else []
+        return lambda scope: tuple(part(scope) for part in parts)
+
+    def mapping(items: Node | None) -> Evaluate:
+        children = items.as_mapping() if items else {}
+        parts = {key: _compile(item, known, used) for key, item in children.items()}
+        return lambda scope: {key: part(scope) for key, part in parts.items()}
+
+    if isinstance(node.value, str):
+        try:
+            return compile_expression(node.value, known, used)
+        except Invalid as problem:
+            raise node.place.error(_sentence(str(problem))) from None
+    if isinstance(node.value, list):
+        return sequence(node)
+    if not isinstance(node.value, dict):
+        return lambda scope: node.value
+    form = next((form for form in _FORMS if form in node.value), None)
+    if form is None:
+        return mapping(node)
+    keys = node.as_mapping(_FORMS[form])
+    if form == "text":
+        text = read_text(keys["text"])
+        return lambda scope: text
+    if form == "list":
+        items = sequence(keys["list"])
+        return lambda scope: list(items(scope))
+    if form == "dict":
+        return mapping(keys["dict"])
+    reference = read_reference(keys[form])
+    if form == "call":
+        args, kwargs = sequence(keys.get("args")), mapping(keys.get("kwargs"))
+        return lambda scope: Invocation(reference, args(scope), kwargs(scope))
+    if "attribute" not in keys:
+        return lambda scope: reference
+    attribute = _compile(keys["attribute"], known, used)
+    return lambda scope: _member(reference, attribute(scope))
+
+
+def read_text(node: Node) -> str:
+    if isinstance(node.value, (list, dict)):
+        raise node.expected("text")
+    return node.text
+
+
+def _member(reference: Reference, attribute: Any) -> Reference:
+    if not isinstance(attribute, str) or not attribute.isidentifier():
+        raise Invalid(f"expected `attribute` to be a name as text, got {shown(attribute)}")
+    return Reference(reference.module, f"{reference.name}.{attribute}")

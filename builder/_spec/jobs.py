@@ -1,0 +1,67 @@
+"""One variant with every formula evaluated: all that a worker needs to build it."""
+
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+from runtime._family import variant_label
+from runtime._signature import Signature
+from runtime._targets import Target
+
+from .values import Reference
+
+
+@dataclass(frozen=True)
+class Binding:
+    """What one parameter of the entry, or one member of a group, is given."""
+
+    param: str
+    kind: str  # tensor, pointer, scalar, stream, const, list, tuple, struct or repeated
+    name: str = ""  # of its rule in the signature, or of a scalar's variable
+    value: Any = None  # a constant, a scalar's dtype, or a struct's class
+    members: tuple["Binding", ...] = ()
+
+
+@dataclass(frozen=True)
+class Requirement:
+    condition: Any
+    subject: str
+    text: str
+    values: tuple[Any, ...] = ()
+
+
+@dataclass(frozen=True)
+class Computed:
+    name: str
+    dtype: str
+    value: Any
+
+
+@dataclass(frozen=True)
+class Recipe:
+    entry: Reference
+    init: dict[str, Any] | None
+    bindings: tuple[Binding, ...]
+    signature: Signature
+    guard: tuple[Requirement | Computed, ...]  # in the order to evaluate them
+    pdl_without_wait: bool | tuple[str, ...]
+
+
+@dataclass(frozen=True)
+class Job:
+    kernel: str
+    target: Target
+    params: dict[str, Any]
+    order: int
+    spec_path: Path
+    recipe: Recipe
+    options: tuple[str, ...]
+    env: dict[str, str]
+    device: dict[str, int]
+
+    @property
+    def folder(self) -> Path:
+        return self.spec_path.absolute().parent
+
+    def __str__(self) -> str:
+        return variant_label(self.kernel, self.params, self.target)

@@ -1,0 +1,77 @@
+"""A spec, parsed. Its formulas are evaluated for each variant in turn."""
+
+from collections.abc import Iterator
+from dataclasses import dataclass
+from typing import Any
+
+from runtime._index import TENSOR_KINDS
+from runtime._targets import Target
+
+from .formulas import Formula
+from .nodes import Place
+from .values import Reference
+
+GROUP_KINDS = ("list", "tuple", "struct")
+
+
+@dataclass(frozen=True)
+class AxisSpec:
+    name: str
+    values: tuple[Any, ...]
+    tunes: bool
+    place: Place
+
+
+@dataclass(frozen=True)
+class DimSpec:
+    place: Place
+    keys: dict[str, Formula]
+
+
+@dataclass(frozen=True)
+class ArgSpec:
+    name: str
+    kind: str
+    param: str
+    place: Place
+    keys: dict[str, Formula]  # the kind's own key holds the dtype, or the constant
+    members: tuple["ArgSpec", ...] = ()
+    maker: Reference | None = None  # a struct's class
+
+    @property
+    def from_caller(self) -> bool:
+        passed = self.kind in (*TENSOR_KINDS, "scalar", "pointer")
+        return passed and "value" not in self.keys
+
+
+def walk_args(
+    args: tuple[ArgSpec, ...], conditions: tuple[Formula, ...] = ()
+) -> Iterator[tuple[ArgSpec, tuple[Formula, ...]]]:
+    """Each argument, members included, with every `if` that it stands under."""
+    for arg in args:
+        own = (*conditions, arg.keys["if"]) if "if" in arg.keys else conditions
+        yield arg, own
+        yield from walk_args(arg.members, own)
+
+
+@dataclass(frozen=True)
+class Spec:
+    name: str
+    place: Place
+    sha256: str  # of its file
+    lines: dict[str, int]
+    entry: Reference
+    targets: tuple[Target, ...]
+    axes: tuple[AxisSpec, ...]
+    defaults: dict[str, Any]
+    lets: dict[str, Formula]
+    where: tuple[Formula, ...]
+    init: dict[str, Formula] | None
+    dims: dict[str, DimSpec]
+    args: tuple[ArgSpec, ...]
+    when: tuple[Formula, ...]
+    options: tuple[Formula, ...]
+    env: dict[str, Formula]
+    device: dict[str, Formula]
+    pdl_without_wait: Formula | None
+    warnings: tuple[str, ...]

@@ -1,0 +1,228 @@
+"""Reads YAML into nodes that know their line. Scalars follow YAML 1.2, and no tag is obeyed."""
+
+import codecs
+import re
+from collections.abc import Collection, Iterator
+from dataclasses import dataclass, replace
+from pathlib import Path
+from typing import Any
+
+import yaml
+
+from runtime._errors import did_you_mean
+
+from .._errors import SpecError
+
+MAX_FILE_BYTES = 1 << 20
+MAX_NESTING = 32
+MAX_NODES = 200_000  # with every alias expanded
+
+_INTEGER = re.compile(r"[-+]?[0-9]{1,40}|0o[0-7]{1,44}|0x[0-9a-fA-F]{1,32}")
+_FLOAT = re.compile(r"[-+]?(\.[0-9]+|[0-9]+(\.[0-9]*)?)([eE][-+]?[0-9]+)?")
+_SPECIAL_FLOAT = re.compile(r"[-+]?\.(inf|Inf|INF)|\.(nan|NaN|NAN)")
+_WORDS = {
+    **dict.fromkeys(("true", "True", "TRUE"), True),
+    **dict.fromkeys(("false", "False", "FALSE"), False),
+    **dict.fromkeys(("null", "Null", "NULL", "~"), None),
+}
+
+
+@dataclass(frozen=True)
+class Place:
+    path: Path
+    line: int
+    key: str = ""
+
+    def __str__(self) -> str:
+        return f"{self.path}:{self.line}: {self.key}" if self.key else f"{self.path}:{self.line}"
+
+    def error(self, message: str) -> SpecError:
+        return SpecError(f"{self}: {message}")
+
+
+@dataclass(frozen=True)
+class Node:
+    place: Place
+    value: Any  # a scalar, a list of nodes, or a dict of them
+    text: str = ""  # a scalar as it was typed
+    quoted: bool = False
+    size: int = 1
+    height: int = 1
+
+    @property
+    def shown(self) -> str:
+        if isinstance(self.value, (list, dict)):
+            return "a list" if isinstance(self.value, list) else "a mapping"
+        return f"'{self.text}'"
+
+    def expected(self, what: str, hint: str = "") -> SpecError:
+        return self.place.error(f"expected {what}, got {self.shown}.{hint}")
+
+    def _child(self, node: "Node", name: str) -> "Node":
+        return replace(node, place=replace(node.place, key=name))
+
+    def as_list(self) -> list["Node"]:
+        """A single value counts as a list of one."""
+        if not isinstance(self.value, list):
+            return [self]
+        return [self._child(item, self.place.key) for item in self.value]
+
+    def as_mapping(self, keys: Collection[str] | None = None) -> dict[str, "Node"]:
+        if not isinstance(self.value, dict):
+            raise self.expected("a mapping" + (f" with {', '.join(keys)}" if keys else ""))
+        prefix = f"{self.place.key}." if self.place.key else ""
+        children = {key: self._child(node, prefix + key) for key, node in self.value.items()}
+        for key, child in children.items():
+            if keys is not None and key not in keys:
+                raise child.place.error(
+                    f"unknown key; expected one of {', '.join(keys)}.{did_you_mean(key, keys)}"
+                )
+        return children
+
+    def as_text(self, what: str = "text") -> str:
+        if isinstance(self.value, (list, dict)) or not self.text.strip():
+            raise self.expected(what)
+        return self.text.strip()
+
+
+def scalar_value(text: str) -> Any:
+    if text in _WORDS:
+        return _WORDS[text]
+    if _INTEGER.fullmatch(text):
+        return int(text, 0 if text[:2] in ("0o", "0x") else 10)
+    if _FLOAT.fullmatch(text):
+        return float(text)
+    return float(text.replace(".", "")) if _SPECIAL_FLOAT.fullmatch(text) else text
+
+
+class _Composer:
+    def __init__(self, path: Path, events: Iterator[Any]) -> None:
+        self._path = path
+        self._events = events
+        self._anchors: dict[str, Node] = {}
+
+    def documents(self) -> Iterator[Node]:
+        for event in self._events:
+            if isinstance(event, yaml.DocumentStartEvent):
+                self._anchors = {}
+                node = self._node(next(self._events), 1, False)
+                if node.value != "" or node.quoted:
+                    yield node
+
+    def _node(self, event: Any, depth: int, in_flow: bool) -> Node:
+        place = Place(self._path, event.start_mark.line + 1)
+        if isinstance(event, yaml.AliasEvent):
+            if event.anchor not in self._anchors:
+                raise place.error(
+                    f"the alias *{event.anchor} has no finished anchor &{event.anchor} above it."
+                )
+            node = self._anchors[event.anchor]
+        elif event.tag not in (None, "!", "tag:yaml.org,2002:str"):
+            raise place.error(f"the YAML tag {event.tag} is not allowed in a spec. Remove it.")
+        elif depth > MAX_NESTING:
+            raise place.error(f"expected at most {MAX_NESTING} levels of nesting, got more.")
+        elif isinstance(event, yaml.ScalarEvent):
+            node = self._scalar(event, place, in_flow)
+        else:
+            node = self._collection(event, place, depth)
+        if node.size > MAX_NODES or depth + node.height - 1 > MAX_NESTING:
+            raise place.error(
+                f"with its aliases expanded, this passes the limit of {MAX_NODES} values or "
+                f"{MAX_NESTING} levels."
+            )
+        if event.anchor:
+            self._anchors[event.anchor] = node
+        return node
+
+    def _scalar(self, event: Any, place: Place, in_flow: bool) -> Node:
+        text, quoted = event.value, bool(event.style or event.tag)
+        if in_flow and not quoted and text.count("(") > text.count(")"):
+            raise place.error(
+                f"the expression '{text}' was cut at a comma, which inside {{...}} or [...] "
+                f'starts the next item. Put it in quotes: "{text}, ...)".'
+            )
+        return Node(place, text if quoted else scalar_value(text), text, quoted)
+
+    def _collection(self, start: Any, place: Place, depth: int) -> Node:
+        items: list[Node] = []
+        lines: list[int] = []
+        while not isinstance(event := next(self._events), yaml.CollectionEndEvent):
+            items.append(self._node(event, depth + 1, bool(start.flow_style)))
+            lines.append(event.start_mark.line + 1)
+        size = 1 + sum(item.size for item in items)
+        height = 1 + max((item.height for item in items), default=0)
+        if isinstance(start, yaml.MappingStartEvent):
+            return Node(place, self._pairs(items, lines), size=size, height=height)
+        for item in items:
+            if _is_blank(item):
+                raise item.place.error("this list item has no value. Give it one, or remove it.")
+        return Node(place, items, size=size, height=height)
+
+    def _pairs(self, items: list[Node], lines: list[int]) -> dict[str, Node]:
+        pairs: dict[str, Node] = {}
+        written: dict[str, int] = {}
+        for key, value, line in zip(items[::2], items[1::2], lines[::2], strict=True):
+            name = key.as_text("a name as the key")
+            place = Place(self._path, line, name)
+            if name in written:
+                raise place.error(f"duplicate key; it is also on line {written[name]}. Keep one.")
+            if _is_blank(value):
+                hint = " A colon needs a space after it." if ":" in name else ""
+                raise place.error(f"this key has no value. Give it one, or remove it.{hint}")
+            written[name] = line
+            if name == "<<" and not key.quoted:
+                for source in replace(value, place=place).as_list():
+                    for merged, node in source.as_mapping().items():
+                        pairs.setdefault(merged, node)
+            else:
+                pairs[name] = replace(value, place=place)
+        return pairs
+
+
+def _is_blank(node: Node) -> bool:
+    return node.value == "" and not node.quoted
+
+
+def _decode(content: bytes, path: Path) -> str:
+    wide = content.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE))
+    try:
+        text = content.decode("utf-16" if wide else "utf-8-sig")
+    except UnicodeDecodeError as error:
+        line = content.count(b"\n", 0, error.start) + 1
+        raise Place(path, line).error("this is not UTF-8 text. Save the file as UTF-8.") from None
+    return text.replace("\r\n", "\n").replace("\r", "\n")
+
+
+def _syntax_error(error: yaml.YAMLError, text: str, path: Path) -> SpecError:
+    if not isinstance(error, yaml.MarkedYAMLError) or error.problem_mark is None:
+        line = text.count("\n", 0, getattr(error, "position", 0)) + 1
+        return Place(path, line).error(f"not valid YAML: {str(error).splitlines()[0]}.")
+    mark = error.problem_mark
+    place = Place(path, min(mark.line, text.rstrip().count("\n")) + 1)
+    found = text[mark.index : mark.index + 1]
+    if found == "\t":
+        return place.error("a tab stands here, and YAML allows only spaces. Replace it.")
+    hint = ""
+    if error.context and error.context_mark:
+        hint = f" ({error.context} from line {error.context_mark.line + 1})"
+    if found and found in "[{" and "flow" in (error.context or ""):
+        hint += ". Inside {...} or [...], an expression with brackets needs quotes"
+    return place.error(f"not valid YAML: {error.problem}{hint}.")
+
+
+def read_documents(path: Path, content: bytes) -> list[Node]:
+    if len(content) > MAX_FILE_BYTES:
+        raise Place(path, 1).error(f"expected a file of at most {MAX_FILE_BYTES} bytes. Split it.")
+    text = _decode(content, path)
+    for number, line in enumerate(text.split("\n"), 1):
+        if "\xa0" in line.partition("#")[0] and not any(quote in line for quote in "'\""):
+            raise Place(path, number).error("a no-break space stands here. Type a plain space.")
+    # YAML 1.2 allows a tab between a key and its value, and before a comment; PyYAML does not.
+    text = re.sub(r"(?m)(?<=[:,])\t+|(?<![ \t])[ \t]++(?=#|$)", " ", text) if "\t" in text else text
+    try:
+        documents = list(_Composer(path, yaml.parse(text, yaml.SafeLoader)).documents())
+    except yaml.YAMLError as error:
+        raise _syntax_error(error, text, path) from None
+    if not documents:
+        raise Place(path, 1).error("the file is empty; expected name, entry, targets and args.")
+    return documents

@@ -1,0 +1,170 @@
+"""Turns one YAML document into a Spec."""
+
+import graphlib
+import re
+from collections.abc import Collection
+from dataclasses import replace
+
+from runtime._device import FACTS
+from runtime._errors import did_you_mean
+from runtime._targets import Target, find_target
+
+from .args import read_args, scalar_names
+from .axes import check_name, read_axis, read_default
+from .formulas import Formula, read_formula, read_reference, read_text
+from .model import AxisSpec, DimSpec, Spec, walk_args
+from .nodes import Node
+
+REQUIRED_KEYS = ("name", "entry", "targets", "args")
+KEYS = (
+    *REQUIRED_KEYS,
+    *("matrix", "tune", "defaults", "let", "where", "init", "dims", "when"),
+    *("options", "env", "device", "pdl_without_wait", "description"),
+)
+DIM_KEYS = ("min", "max", "multiple_of", "bits")
+TARGETS = (
+    *("sm_80", "sm_86", "sm_87", "sm_89", "sm_90", "sm_90a"),
+    *(f"sm_{sm}{suffix}" for sm in (100, 101, 103, 110, 120, 121) for suffix in ("", "a", "f")),
+)
+MAX_AXES = 64
+MAX_LET_CHAIN = 32
+_KERNEL_NAME = re.compile(r"\w[\w.-]{0,99}")
+
+
+def known_target(spelling: str) -> Target:
+    """Raises ValueError, with words for the user."""
+    target = find_target(spelling)
+    if target is None or str(target) not in TARGETS:
+        raise ValueError(
+            f"expected a target ({', '.join(TARGETS)}), got '{spelling}'."
+            + did_you_mean(spelling, TARGETS)
+        )
+    return target
+
+
+def _read_targets(node: Node) -> tuple[Target, ...]:
+    targets = []
+    for item in node.as_list():
+        try:
+            targets.append(known_target(item.as_text("a target such as sm_90a")))
+        except ValueError as error:
+            raise item.place.error(str(error)) from None
+    if not targets:
+        raise node.place.error("expected at least one target, such as sm_90a.")
+    return tuple(dict.fromkeys(targets))
+
+
+def _read_setting(node: Node, known: Collection[str]) -> Formula:
+    """An option or an environment variable: literal text, or `{value: expression}`."""
+    if isinstance(node.value, dict):
+        keys = node.as_mapping(("value", "text"))
+        if len(keys) != 1:
+            raise node.expected("text, or {value: expression}")
+        return read_formula(keys.get("value", node), known)
+    text = read_text(node)
+    return Formula(node.place, text, frozenset(), lambda scope: text)
+
+
+def _check_lets(lets: dict[str, Formula]) -> None:
+    uses = {name: formula.names & lets.keys() for name, formula in lets.items()}
+    chain: dict[str, int] = {}
+    try:
+        for name in graphlib.TopologicalSorter(uses).static_order():
+            chain[name] = 1 + max((chain[used] for used in uses[name]), default=0)
+            if chain[name] > MAX_LET_CHAIN:
+                raise lets[name].place.error(f"expected a chain of at most {MAX_LET_CHAIN} names.")
+    except graphlib.CycleError as error:
+        cycle = error.args[1]
+        raise lets[cycle[0]].place.error(f"defined by itself: {' -> '.join(cycle)}.") from None
+
+
+class _Document:
+    def __init__(self, node: Node) -> None:
+        if isinstance(node.value, dict):  # `x-` keys hold anchors, and mean nothing here.
+            node = replace(node, value={k: v for k, v in node.value.items() if k[:2] != "x-"})
+        self.keys = node.as_mapping(KEYS)
+        for key in REQUIRED_KEYS:
+            if key not in self.keys:
+                raise node.place.error(
+                    f"{key}: this key is missing; expected {', '.join(REQUIRED_KEYS)}."
+                )
+        self._declared: dict[str, Node] = {}
+
+    def section(self, key: str, keys: Collection[str] | None = None) -> dict[str, Node]:
+        return self.keys[key].as_mapping(keys) if key in self.keys else {}
+
+    def items(self, key: str) -> list[Node]:
+        return self.keys[key].as_list() if key in self.keys else []
+
+    def declarations(self, key: str) -> dict[str, Node]:
+        """A section whose keys become names in expressions."""
+        section = self.section(key)
+        for name, node in section.items():
+            check_name(name, node)
+            if (first := self._declared.setdefault(name, node).place) != node.place:
+                raise node.place.error(f"already declared as {first.key} on line {first.line}.")
+        return section
+
+    def lines(self) -> dict[str, int]:
+        nodes = [*self.keys.values(), *self._declared.values()]
+        return {node.place.key: node.place.line for node in nodes}
+
+
+def _read_axes(document: _Document, warnings: list[str]) -> dict[str, AxisSpec]:
+    axes = {
+        name: read_axis(name, node, section == "tune", warnings)
+        for section in ("matrix", "tune")
+        for name, node in document.declarations(section).items()
+    }
+    if len(axes) > MAX_AXES:
+        raise list(axes.values())[-1].place.error(f"expected at most {MAX_AXES} axes.")
+    return axes
+
+
+def parse_spec(node: Node, sha256: str) -> Spec:
+    document = _Document(node)
+    keys = document.keys
+    name = keys["name"].as_text("the kernel's name")
+    if not _KERNEL_NAME.fullmatch(name):
+        raise keys["name"].expected("a name of up to 100 letters, digits, '_', '-' and '.'")
+    warnings: list[str] = []
+    axes = _read_axes(document, warnings)
+    let_nodes, dim_nodes = document.declarations("let"), document.declarations("dims")
+    device_nodes = document.section("device", FACTS)
+    early = list(dict.fromkeys([*axes, *let_nodes, "target", "sm", *device_nodes]))
+    late = list(dict.fromkeys([*early, *dim_nodes, *scalar_names(keys["args"]), *FACTS]))
+
+    def formulas(nodes: dict[str, Node]) -> dict[str, Formula]:
+        return {key: read_formula(item, early) for key, item in nodes.items()}
+
+    lets, device = formulas(let_nodes), formulas(device_nodes)
+    _check_lets({**{fact: f for fact, f in device.items() if fact not in axes}, **lets})
+    args = read_args(keys["args"], late)
+    waiver = keys.get("pdl_without_wait")
+    return Spec(
+        name=name,
+        place=keys["name"].place,
+        sha256=sha256,
+        lines=document.lines() | {f"args.{a.name}": a.place.line for a, _ in walk_args(args)},
+        entry=read_reference(keys["entry"]),
+        targets=_read_targets(keys["targets"]),
+        axes=tuple(axes.values()),
+        defaults={
+            axis: read_default(axes[axis], item)
+            for axis, item in document.section("defaults", axes).items()
+        },
+        lets=lets,
+        where=tuple(read_formula(item, early) for item in document.items("where")),
+        init=formulas(document.section("init")) if "init" in keys else None,
+        dims={
+            dim: DimSpec(item.place, formulas(item.as_mapping(DIM_KEYS)))
+            for dim, item in dim_nodes.items()
+        },
+        args=args,
+        when=tuple(read_formula(item, late) for item in document.items("when")),
+        options=tuple(_read_setting(item, early) for item in document.items("options")),
+        env={key: _read_setting(item, early) for key, item in document.section("env").items()},
+        device=device,
+        pdl_without_wait=read_formula(waiver, early) if waiver else None,
+        warnings=tuple(warnings),
+    )

@@ -1,0 +1,80 @@
+"""The values that spec expressions yield, beyond Python's own numbers, text and tuples."""
+
+from dataclasses import dataclass
+from typing import Any
+
+from runtime._dtypes import DType
+
+
+@dataclass(frozen=True)
+class Late:
+    """A value known only at run time: an operation on other values, or a variable."""
+
+    operation: str  # "variable" has one operand, its name in the signature
+    kind: type  # int, float or bool
+    operands: tuple[Any, ...]
+
+
+@dataclass(frozen=True)
+class Reference:
+    """A Python object by name. Only a worker imports it."""
+
+    module: str  # a dotted name, or a path to a file relative to the spec
+    name: str
+
+    def __str__(self) -> str:
+        return f"{self.module}:{self.name}"
+
+
+@dataclass(frozen=True)
+class Invocation:
+    function: Reference
+    args: tuple[Any, ...]
+    kwargs: dict[str, Any]
+
+
+class _Free:
+    def __repr__(self) -> str:
+        return "_"
+
+
+FREE = _Free()  # a stride that the caller chooses
+
+
+def variable(name: str, kind: type = int) -> Late:
+    return Late("variable", kind, (name,))
+
+
+def variables_in(value: Any) -> list[str]:
+    """The run-time variables that a value depends on, in order of first use."""
+    if isinstance(value, Late):
+        if value.operation == "variable":
+            return [value.operands[0]]
+        value = value.operands
+    elif isinstance(value, Invocation):
+        value = (value.args, value.kwargs)
+    items = value.values() if isinstance(value, dict) else value
+    if type(value) not in (tuple, list, dict):
+        return []
+    return list(dict.fromkeys(name for item in items for name in variables_in(item)))
+
+
+def as_stored(value: Any) -> Any:
+    """An axis value as a bundle holds it."""
+    if isinstance(value, DType):
+        return value.name
+    return [as_stored(item) for item in value] if isinstance(value, tuple) else value
+
+
+def shown(value: Any) -> str:
+    if isinstance(value, DType):
+        return f"the dtype {value.name}"
+    if isinstance(value, Late):
+        return "a value known only at run time"
+    if isinstance(value, (Reference, Invocation)):
+        return "an imported object"
+    if isinstance(value, bool):
+        return f"the boolean {str(value).lower()}"
+    if isinstance(value, str):
+        return f"the text '{value}'"
+    return f"{as_stored(value)!r:.80}"

@@ -1,0 +1,1 @@
+"""The files that `python -m builder init` copies."""

@@ -6,6 +6,7 @@ from ._errors import BundleError, CallError, DeviceError, DriverError, Error
 from ._extension import evaluator
 from ._family import Variant
 from ._kernel import Kernel
+from ._packages import load_package
 from ._tensor import Tensor
 
 __version__ = "0.1.0"
@@ -22,4 +23,5 @@ __all__ = [
     "Variant",
     "evaluator",
     "load",
+    "load_package",
 ]

@@ -1,17 +1,37 @@
-"""Builds the native launcher. Without a C compiler, the runtime falls back to Python."""
+"""Builds the native launcher, and puts specs/ inside the builder.
 
+Without a C compiler the install still succeeds, and the runtime falls back to Python.
+"""
+
+import shutil
 from pathlib import Path
 
 from setuptools import Extension, setup
+from setuptools.command.build_py import build_py
 
 NATIVE = Path("runtime/native")
 
+
+class BuildWithSpecs(build_py):
+    def run(self) -> None:
+        if self.editable_mode:
+            super().run()
+            return
+        # setuptools would ship whatever an earlier build left, deleted modules included.
+        for package in ("builder", "runtime"):
+            shutil.rmtree(Path(self.build_lib, package), ignore_errors=True)
+        super().run()
+        unwanted = shutil.ignore_patterns("__pycache__", ".*")
+        shutil.copytree("specs", Path(self.build_lib, "builder/_specs"), ignore=unwanted)
+
+
 setup(
+    cmdclass={"build_py": BuildWithSpecs},
     ext_modules=[
         Extension(
             "runtime._native",
             sources=sorted(map(str, NATIVE.glob("*.c"))),
-            depends=[str(NATIVE / "launcher.h")],
+            depends=sorted(map(str, NATIVE.glob("*.h"))),
             extra_compile_args=["-O2", "-g0", "-std=gnu11", "-fvisibility=hidden", "-fno-plt"],
             libraries=["m"],
             py_limited_api=True,

@@ -13,8 +13,19 @@ import runtime
 from ._build.toolchain import INSTALL_HINT
 from ._errors import BuildError
 
-COMMANDS = ("build", "check", "init", "pack", "diff", "merge", "prune", "tuning", "schema")
-_BUILD_EXTRA = ("yaml", "elftools", "llvmlite", "tqdm")
+COMMANDS = (
+    "build",
+    "check",
+    "init",
+    "kernels",
+    "pack",
+    "diff",
+    "merge",
+    "prune",
+    "tuning",
+    "schema",
+)
+_BUILD_EXTRA = ("yaml", "elftools", "llvmlite", "packaging", "tqdm")
 _INTERRUPTED = 130
 
 

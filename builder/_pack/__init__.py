@@ -1,0 +1,1 @@
+"""Packs bundles for shipping: subsets, the three formats, and comparing two bundles."""

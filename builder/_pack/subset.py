@@ -1,0 +1,63 @@
+"""A smaller bundle: some targets, some kernels, or what some calls need."""
+
+from collections.abc import Callable, Sequence
+from dataclasses import replace
+from pathlib import Path
+
+from runtime._errors import listed
+from runtime._family import variant_hash
+from runtime._packages import ComposedStore, narrow_table
+from runtime._store import Store, content_hash, file_name
+from runtime._targets import Target
+
+from .._build.selection import matching_names
+from .._bundle.contents import Contents, Part, contents_of
+from .._errors import UsageError
+from .calls import needed_by_calls
+
+
+def _composed(store: Store, parts: Sequence[Part]) -> Store:
+    present = {(part.kernel, variant_hash(entry)) for part in parts for entry in part.entries}
+    table = None
+    if shipped := store.manifest.tuning:
+        content = store.read("tuning", shipped)
+        with store.blaming("tuning", shipped):
+            table = narrow_table(content, lambda w: (w.kernel, w.variant) in present)
+    own = {file_name("index", h): page for part in parts for h, page in part.index[1].items()}
+    if table:
+        own[file_name("tuning", content_hash(table))] = table
+    return ComposedStore(store.roots, Contents(parts, table).manifest, own)
+
+
+def _on_targets(parts: Sequence[Part], targets: Sequence[Target]) -> list[Part]:
+    available = sorted({part.target for part in parts})
+    for target in targets:
+        if target not in available:
+            raise UsageError(
+                f"--target {target}: no chosen kernel was built for it; expected one of "
+                f"{listed(available)}."
+            )
+    return [part for part in parts if not targets or part.target in targets]
+
+
+def subset(
+    store: Store,
+    only: Sequence[str],
+    targets: Sequence[Target],
+    calls: Sequence[Path],
+    warn: Callable[[str], None],
+) -> Store:
+    """Only entries go. Interfaces stay, so what needed `select` in the whole still does."""
+    if not (only or targets or calls):
+        return store
+    names = matching_names(only, list(store.manifest.kernels))
+    parts = _on_targets(contents_of(store, names.__contains__).parts, targets)
+    if calls:
+        needed = needed_by_calls(calls, store, _composed(store, parts), names, warn)
+        parts = [
+            replace(part, entries=entries)
+            for part in parts
+            if (orders := needed.get((part.kernel, part.target)))
+            and (entries := tuple(entry for entry in part.entries if entry.order in orders))
+        ]
+    return _composed(store, parts)

@@ -1,0 +1,45 @@
+"""A bundle as a tar archive, with the manifest at its top."""
+
+import lzma
+import tarfile
+import zlib
+from pathlib import Path
+from typing import Any
+
+from runtime._store import MANIFEST, Store
+
+from .._errors import UsageError
+from .files import TIMESTAMP, all_files, write_tar
+from .output import check_replaceable
+
+_COMPRESSIONS = {".gz": "gz", ".tgz": "gz", ".xz": "xz", ".txz": "xz", ".bz2": "bz2"}
+_OTHER_FORMATS = (".zst", ".zstd", ".tzst", ".lz4", ".zip", ".7z", ".whl")
+
+
+def is_our_tar(path: Path, last: str = MANIFEST) -> bool:
+    try:
+        with tarfile.open(path) as archive:
+            members = archive.getmembers()
+    except (tarfile.TarError, OSError, EOFError, zlib.error, lzma.LZMAError):
+        return False
+    return bool(members) and members[-1].name == last and all(m.mtime == TIMESTAMP for m in members)
+
+
+def compression_of(path: Path) -> str:
+    if path.suffix.lower() in _OTHER_FORMATS:
+        raise UsageError(
+            f"--out {path}: expected a name that ends in .tar, .tar.gz, .tar.xz or .tar.bz2, "
+            f"got {path.suffix}."
+        )
+    return _COMPRESSIONS.get(path.suffix.lower(), "")
+
+
+class Tar:
+    def __init__(self, out: Path, is_folder: bool, name: str) -> None:
+        self.path = out / f"{name}.tar" if is_folder else out
+        self.details: dict[str, Any] = {}
+        self._compression = compression_of(self.path)
+        check_replaceable(self.path, "an archive", is_our_tar)
+
+    def write(self, store: Store, staged: Path) -> None:
+        write_tar(staged, all_files(store), self._compression)

@@ -159,7 +159,10 @@ class Kernel(_Launcher):
         stream, pdl = call.stream(context.ordinal), self._uses_pdl(call)
         if self._settings.evaluator == "native":
             plain = (tuple(call.values.values()), stream, self._route_device(call, context), pdl)
-            if self._launch(*plain) or (self._route(call, context, True) and self._launch(*plain)):
+            if not (launched := self._launch(*plain)):
+                self._route(call, context, load=True)
+                launched = self._launch(*plain)
+            if launched:
                 self._note(call, covered=True)
                 return
         with context.made_current():

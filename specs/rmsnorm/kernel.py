@@ -2,7 +2,7 @@
 
 import cutlass
 from cuda.bindings.driver import CUstream
-from cutlass import Float32, const_expr, cute
+from cutlass import Float32, Int32, const_expr, cute
 
 VECTOR = 8  # 16-bit elements in one 16-byte access
 WARP = 32
@@ -53,6 +53,14 @@ class RMSNorm:
             if (step + 1) * self.threads <= self.vectors or index < self.vectors:
                 cute.autovec_copy(fragment[None, step], vectors[None, index])
 
+    def add_residual(
+        self, values: cute.Tensor, residual: cute.Tensor, residual_out: cute.Tensor, row: Int32
+    ) -> None:
+        addend = self.load(residual[row, None])
+        total = values.load().to(Float32) + addend.load().to(Float32)
+        values.store(total.to(values.element_type))
+        self.store(values, residual_out[row, None])
+
     @cute.jit
     def block_sum(self, value: Float32) -> Float32:
         warps = self.threads // WARP
@@ -83,11 +91,8 @@ class RMSNorm:
         values = self.load(x[row, None])
         if const_expr(not self.early_weight):
             scale = self.load(weight)
-        if const_expr(residual is not None and residual_out is not None):
-            addend = self.load(residual[row, None])
-            total = values.load().to(Float32) + addend.load().to(Float32)
-            values.store(total.to(x.element_type))
-            self.store(values, residual_out[row, None])
+        if const_expr(residual is not None):
+            self.add_residual(values, residual, residual_out, row)
         cute.arch.griddepcontrol_launch_dependents()
 
         wide = values.load().to(Float32)

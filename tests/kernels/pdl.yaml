@@ -5,7 +5,7 @@ dims: {n: {}}
 args:
   src: {input: i32, shape: [n]}
   dst: {output: i32, shape: [n]}
-  nanoseconds: {scalar: i64, default: 200000, min: 0, max: 5000000000}
+  nanoseconds: {scalar: i64, default: 3000000, min: 0, max: 5000000000}
   stream: stream
 ---
 name: prompt_copy

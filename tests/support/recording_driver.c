@@ -190,7 +190,7 @@ int cuModuleLoadData(Module **module, const char *image) {
   *module = malloc(sizeof **module);
   **module = (Module){image, current_context(), __atomic_add_fetch(&module_count, 1, __ATOMIC_SEQ_CST)};
   note("cuModuleLoadData", ", \"module\": %d, \"device\": %d, \"sm\": %d", (*module)->number,
-       current_context()->device, ((const Elf64_Ehdr *)image)->e_flags >> 8 & 255);
+       current_context()->device, (unsigned char)image[image[8] >= 8 ? 49 : 48]);
   return 0;
 }
 

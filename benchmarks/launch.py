@@ -1,0 +1,132 @@
+"""Host time for one launch, with torch tensors and every check on, beside the floor and the peers.
+
+    python benchmarks/launch.py [--bundles build/gpu]
+
+`scripts/build-gpu-bundles` makes the bundle and NVIDIA's export, on a machine that has the DSL.
+"""
+
+import argparse
+import ctypes
+import importlib
+import subprocess
+import sys
+import tempfile
+from collections.abc import Callable
+from pathlib import Path
+from typing import Any
+
+sys.path.insert(0, str(Path(__file__).parent.parent))
+
+import torch
+
+import runtime
+from benchmarks import export_peer, triton_peers
+from benchmarks.timing import Batch, batch_of, microseconds_per_call, verdict
+from runtime._contexts import find_context
+
+CALLS = 300
+ARGUMENT_SETS = 10  # no call repeats the one before it
+# kernel: our greatest time as a multiple of the floor's, and of the export's
+TARGETS = {"rmsnorm": (1.15, 0.87), "tile_copy": (1.25, 0.90)}
+FLOOR, NATIVE, EXPORT = "cuLaunchKernelEx in a C loop", "Cubinet, native", "NVIDIA's TVM-FFI export"
+
+
+class Floor:
+    """The very launches that the runtime makes, from C, with no work between them."""
+
+    def __init__(self, kernel: runtime.Kernel, sets: list[tuple[Any, ...]], scratch: Path) -> None:
+        library = scratch / "floor.so"
+        if not library.exists():
+            source = Path(__file__).with_name("floor.c")
+            subprocess.run(["cc", "-O2", "-shared", "-fPIC", "-o", library, source], check=True)
+        self._loop = ctypes.CDLL(str(library)).launch_many
+        self._loop.argtypes = [*[ctypes.c_void_p] * 4, ctypes.c_int, ctypes.c_int]
+        context = find_context(torch.cuda.current_device())
+        plans = [kernel.explain(*(t for t in tensors if t is not None)) for tensors in sets]
+        self._launch = context.cuda.entry_point("cuLaunchKernelEx", 11060)
+        self._function = context.load(plans[0].variant)[0]
+        stream = torch.cuda.current_stream().cuda_stream
+        self._config = context.cuda.launch_config(plans[0].launches[0], stream, pdl=True)
+        self._buffers = [
+            list(map(ctypes.create_string_buffer, p.launches[0].params)) for p in plans
+        ]
+        self._lists = [_addresses(buffers) for buffers in self._buffers]
+        self._table = _addresses(self._lists)
+
+    def __call__(self) -> None:
+        config, sets = self._config.getPtr(), len(self._lists)
+        if status := self._loop(self._launch, config, self._function, self._table, sets, CALLS):
+            raise RuntimeError(f"the floor's launch failed with {status}")
+
+
+def _addresses(items: list[Any]) -> Any:
+    return (ctypes.c_void_p * len(items))(*map(ctypes.addressof, items))
+
+
+def _random(*shape: int) -> torch.Tensor:
+    return torch.randn(*shape, dtype=torch.bfloat16, device="cuda")
+
+
+def _argument_sets(name: str) -> list[tuple[Any, Any, Any]]:
+    if name == "rmsnorm":
+        hidden = export_peer.HIDDEN
+        return [
+            (_random(8, hidden), _random(hidden), _random(8, hidden)) for _ in range(ARGUMENT_SETS)
+        ]
+    return [(_random(64, 256), _random(64, 256), None) for _ in range(ARGUMENT_SETS)]
+
+
+def _check_result(name: str, label: str, batch: Batch, sets: list[tuple[Any, Any, Any]]) -> None:
+    first, second, third = sets[-1]
+    out = third if name == "rmsnorm" else second
+    expected = torch.rms_norm(first, second.shape, second, 1e-6) if name == "rmsnorm" else first
+    out.fill_(float("nan"))
+    batch()
+    torch.testing.assert_close(out, expected, msg=lambda text: f"{label} is wrong: {text}")
+
+
+def measure(name: str, bundle: Path, peer: Path, rounds: int) -> dict[str, float]:
+    sets = _argument_sets(name)
+    calls = sets * (CALLS // ARGUMENT_SETS)
+    native = runtime.load(bundle, evaluator="native")[name]
+    exported = importlib.import_module("tvm_ffi").load_module(str(peer / f"{name}.so"))
+    functions: dict[str, Callable[..., object]] = {
+        NATIVE: native,
+        "Cubinet, Python": runtime.load(bundle, evaluator="python")[name],
+        EXPORT: getattr(exported, name),
+        "Triton": getattr(triton_peers, name),
+    }
+    cases: dict[str, Batch] = {FLOOR: Floor(native, sets, peer)}
+    cases |= {label: batch_of(function, calls) for label, function in functions.items()}
+    for label, batch in cases.items():
+        _check_result(name, label, batch, sets)
+    if name == "rmsnorm":  # It allocates its output: torch has no other form.
+        eager = batch_of(torch.rms_norm, [(x, weight.shape, weight) for x, weight, _ in calls])
+    else:
+        eager = batch_of(torch.Tensor.copy_, [(dst, src, None) for src, dst, _ in calls])
+    return microseconds_per_call(
+        {**cases, "torch eager": eager}, CALLS, rounds, torch.cuda.synchronize
+    )
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("--bundles", type=Path, default=Path("build/gpu"))
+    parser.add_argument("--rounds", type=int, default=101)
+    args = parser.parse_args()
+    print(f"{torch.cuda.get_device_name()}, torch {torch.__version__}")
+    print(f"µs of host time for each call: the median of {args.rounds} batches of {CALLS}")
+    with tempfile.TemporaryDirectory() as scratch:
+        peer = export_peer.unpack(args.bundles / "peer", Path(scratch))
+        sys.path.insert(0, str(peer))
+        for name, (over_floor, over_export) in TARGETS.items():
+            times = measure(name, args.bundles / "shipped", peer, args.rounds)
+            print(f"\n{name}")
+            for label, time in times.items():
+                print(f"  {label:30} {time:8.2f}  {time / times[FLOOR]:6.2f}x the floor")
+            print(f"  native / floor  {verdict(times[NATIVE] / times[FLOOR], over_floor)}")
+            print(f"  native / export {verdict(times[NATIVE] / times[EXPORT], over_export)}")
+
+
+if __name__ == "__main__":
+    main()

@@ -1,0 +1,43 @@
+"""Bundles of any size, made from one real variant by giving each copy its own range of a dim."""
+
+from dataclasses import replace
+from pathlib import Path
+
+from builder._bundle.contents import Contents, Part, read_contents
+from runtime._index import Axis
+from runtime._plan import read_plan
+from runtime._schema import parse_json, to_json
+from runtime._store import content_hash
+
+DIM, FEATURES = "m", ("x.shape[0]", "out.shape[0]")
+HIDDEN = 2048
+_PARAMS = {"dtype": "bf16", "hidden": HIDDEN, "fused": False, "early_weight": False, "threads": 256}
+_LOW, _HIGH = 1234567, 7654321
+
+
+def write_synthetic(source: Path, out: Path, kernels: int, variants: int, rows: int = 1) -> Path:
+    """Copies of rmsnorm, named k0, k1 and so on. Variant i takes the ith run of `rows` sizes."""
+    parts = read_contents(source).parts
+    real = next(p for p in parts if p.kernel == "rmsnorm" and str(p.target) == "sm_90a")
+    entry = next(entry for entry in real.entries if entry.params == _PARAMS)
+    plan = read_plan(parse_json(real.read("plans", entry.plan)))
+    dims = [d._replace(min=_LOW, max=_HIGH) if d.name == DIM else d for d in plan.signature.dims]
+    template = to_json(plan._replace(signature=plan.signature._replace(dims=tuple(dims))))
+    files, entries = {entry.cubin: real.read("cubins", entry.cubin)}, []
+    for index in range(variants):
+        low, high = index * rows + 1, (index + 1) * rows
+        content = template.replace(b"%d" % _LOW, b"%d" % low).replace(b"%d" % _HIGH, b"%d" % high)
+        files[digest := content_hash(content)] = content
+        box = entry.box | dict.fromkeys(FEATURES, (low, high))
+        entries.append(entry._replace(params={"run": index}, order=index, box=box, plan=digest))
+    interface = real.interface._replace(axes=(Axis("run", "tune", None, ()),), decided_by={})
+    part = Part("", real.target, interface, real.provenance, tuple(entries), lambda _, h: files[h])
+
+    def named(name: str) -> Part:
+        sources = {f"{name}.yaml": content_hash(name.encode())}
+        return replace(part, kernel=name, provenance=real.provenance._replace(sources=sources))
+
+    for name, read in Contents([named(f"k{n}") for n in range(kernels)]).files().items():
+        (out / name).parent.mkdir(parents=True, exist_ok=True)
+        (out / name).write_bytes(read())
+    return out

@@ -8,12 +8,12 @@ from pathlib import Path
 from typing import Any, NamedTuple
 
 from ._errors import BundleError, CallError, did_you_mean
-from ._index import Argument
+from ._index import RESERVED_NAMES, Argument
 from ._schema import to_data
 from ._tensor import Tensor, Value, compact_strides
 
 FULL_ALIGNMENT = 256  # what the allocators give; a record names only less than this
-_SOME_ADDRESS = 1 << 40
+SOME_ADDRESS = 1 << 40
 _CALL_KEYS = ("kernel", "select", "args")
 _TENSOR_KEYS = ("dtype", "shape", "strides", "align")
 
@@ -82,7 +82,7 @@ def _read_value(name: str, data: Any, in_list: bool = False) -> Any:
     align = data.get("align", FULL_ALIGNMENT)
     if type(align) is not int or align < 1 or align.bit_count() != 1:
         raise CallError(f"{name}: expected align to be a power of two, got {align!r}.")
-    address = _SOME_ADDRESS + (align if align < FULL_ALIGNMENT else 0)
+    address = SOME_ADDRESS + (align if align < FULL_ALIGNMENT else 0)
     if data.keys() <= {"align"}:
         return address
     try:
@@ -97,6 +97,8 @@ def parse_call(data: Any, where: str) -> RecordedCall:
         kernel, select, args = data.get("kernel"), data.get("select", {}), data.get("args")
         if not (isinstance(kernel, str) and isinstance(select, dict) and isinstance(args, dict)):
             raise CallError("expected `kernel` to be a name, and `args` and `select` objects.")
+        if reserved := [name for name in args if name in RESERVED_NAMES]:
+            raise CallError(f"args: '{reserved[0]}' is no part of a recorded call. Remove it.")
         values = {name: _read_value(name, value) for name, value in args.items()}
     except CallError as error:
         raise BundleError(f"{where}: {error}") from None

@@ -22,7 +22,7 @@ class Winner(NamedTuple):
     gpu: str  # the device's name, as the driver gives it
     variant: str  # the winner's hash
     sizes: dict[str, int]  # features, such as "x.shape[0]"
-    microseconds: dict[str, float]  # by variant hash, for each that was timed
+    microseconds: dict[str, float]  # by variant hash, for each that ran; infinite if it was wrong
 
 
 class Table(NamedTuple):
@@ -47,6 +47,12 @@ _table = schema.record(Table, format=schema.integer(), entries=schema.list_of(_w
 def read_table(data: Any) -> Table:
     check_format(data, "The tuning table", TABLE_FORMAT)
     return _table(data)
+
+
+def encode_table(entries: Iterable[Winner]) -> bytes:
+    """One entry to a line, so that a table under version control diffs well."""
+    lines = b",\n".join(schema.to_json(entry) for entry in entries)
+    return b'{"format":%d,"entries":[\n%b\n]}\n' % (TABLE_FORMAT, lines)
 
 
 def load_table(path: str | os.PathLike[str]) -> Table:

@@ -1,0 +1,155 @@
+"""Show what a bundle holds, or list the installed bundles."""
+
+import argparse
+import collections
+import textwrap
+from collections.abc import Iterable, Sequence
+from typing import Any
+
+from .._bundle import Bundle
+from .._call import usage
+from .._family import Variant
+from .._kernel import Kernel
+from .._packages import installed
+from .._tables import format_table
+from .._tuning import read_table
+from . import options
+from .listing import plan_lines, signature_lines
+
+_ROLES = {"inferred": "from the arguments", "selected": "selected", "tune": "tuned"}
+_COLUMNS = ("registers", "spills", "shared", "bytes", "samples", "branches reached", "signature")
+
+
+def configure(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument("bundle", nargs="?", help=options.BUNDLE_HELP)
+    options.add_subset(parser)
+    parser.add_argument("--plan", action="store_true", help="also list each variant's launch plan")
+
+
+def _tuning(bundle: Bundle) -> list[dict[str, Any]]:
+    store = bundle._store
+    if not store.manifest.tuning:
+        return []
+    entries = store.parse("tuning", store.manifest.tuning, read_table).entries
+    counts = collections.Counter((entry.kernel, entry.gpu) for entry in entries)
+    return [{"kernel": kernel, "gpu": gpu, "entries": n} for (kernel, gpu), n in counts.items()]
+
+
+def _variant_report(variant: Variant, with_plan: bool) -> dict[str, Any]:
+    plan = variant._plan
+    return {
+        "params": variant.params,
+        "target": variant.target,
+        "hash": variant.hash,
+        "assumes": variant._entry.assumes,
+        "cubin": variant._entry.cubin,
+        "cubin_bytes": len(variant._read_cubin()),
+        "signature": plan.signature,
+        "functions": plan.functions,
+        "coverage": plan.coverage,
+        **({"plan": plan_lines(plan)} if with_plan else {}),
+    }
+
+
+def _kernel_report(kernel: Kernel, with_plans: bool) -> dict[str, Any]:
+    family = kernel._family
+    return {
+        "name": kernel.name,
+        "spec": family.interface.spec,
+        "arguments": family.interface.arguments,
+        "axes": family.interface.axes,
+        "provenance": {str(target): index.provenance for target, index in family.indexes.items()},
+        "variants": [_variant_report(variant, with_plans) for variant in kernel.variants],
+    }
+
+
+def _show(lines: Iterable[str], indent: int) -> None:
+    print(textwrap.indent("\n".join(lines), " " * indent))
+
+
+def _resources(variant: Variant) -> list[object]:
+    functions, coverage = variant._plan.functions, variant._plan.coverage
+    shared = max(
+        (f.static_shared_bytes + (f.dynamic_shared_bytes or 0) for f in functions), default=0
+    )
+    grows = any(function.dynamic_shared_bytes is None for function in functions)
+    return [
+        max((function.registers for function in functions), default=0),
+        max((function.local_bytes for function in functions), default=0),
+        f"{shared}+" if grows else shared,
+        len(variant._read_cubin()),
+        coverage.samples,
+        f"{coverage.reached}/{coverage.branches}",
+    ]
+
+
+def _show_variants(kernel: Kernel, variants: Sequence[Variant]) -> None:
+    signatures: dict[tuple[str, ...], int] = {}
+    axes, rows = options.axis_names(kernel), []
+    for variant in variants:
+        lines = signature_lines(variant._plan.signature, kernel._family.leaf_kinds)
+        lines += [f"assumes {fact} = {value}" for fact, value in variant._entry.assumes.items()]
+        number = signatures.setdefault(tuple(lines), len(signatures) + 1)
+        params = [variant._entry.params[axis] for axis in axes]
+        rows.append([variant.hash[:12], variant.target, *params, *_resources(variant), number])
+    _show([format_table(["variant", "target", *axes, *_COLUMNS], rows)], 2)
+    for signature, number in signatures.items():
+        _show([f"signature {number}:", *(f"  {line}" for line in signature)], 2)
+
+
+def _show_kernel(kernel: Kernel, with_plans: bool) -> None:
+    family, variants = kernel._family, kernel.variants
+    print(f"\n{usage(kernel.name, family.interface.arguments)}")
+    lines = [f"{options.counted(len(variants), 'variant')} from {family.interface.spec}"]
+    for target, index in family.indexes.items():
+        compiler, cuda, builder, sources = index.provenance
+        lines.append(
+            f"{target}: compiler {compiler.version} for CUDA {cuda}, builder {builder.version}"
+        )
+        lines += [f"  {digest[:12]} {name}" for name, digest in sources.items()]
+    for axis in family.interface.axes:
+        default = f", by default {axis.default[0]}" if axis.default else ""
+        lines.append(f"axis {axis.name}: {_ROLES[axis.role]}{default}")
+    _show(lines, 2)
+    _show_variants(kernel, variants)
+    for variant in variants if with_plans else ():
+        _show([f"plan of {variant}:"], 2)
+        _show(plan_lines(variant._plan), 4)
+
+
+def _list_installed(args: argparse.Namespace) -> None:
+    if args.only or args.select or args.plan:
+        raise options.UsageError("--only, --select and --plan need a bundle.")
+    bundles = {name: [str(folder) for folder in group] for name, group in installed().items()}
+    if args.json:
+        options.print_json({"installed": bundles})
+    elif bundles:
+        rows = [(name, folder) for name, group in bundles.items() for folder in group]
+        print(format_table(["bundle", "folder"], rows))
+    else:
+        print("No bundle is installed. To inspect one in a folder, name the folder.")
+
+
+def run(args: argparse.Namespace) -> int:
+    if args.bundle is None:
+        _list_installed(args)
+        return 0
+    bundle = options.open_bundle(args.bundle)
+    kernels, tuning = options.chosen_kernels(bundle, args), _tuning(bundle)
+    if args.json:
+        options.print_json(
+            {
+                "digest": bundle.digest,
+                "tuning": tuning,
+                "kernels": [_kernel_report(kernel, args.plan) for kernel in kernels],
+            }
+        )
+        return 0
+    print(f"{args.bundle}: {options.counted(len(bundle), 'kernel')}, {bundle.digest}")
+    for row in tuning:
+        print(
+            f"tuned: {row['kernel']} on {row['gpu']}, at {options.counted(row['entries'], 'size')}"
+        )
+    for kernel in kernels:
+        _show_kernel(kernel, args.plan)
+    return 0

@@ -1,0 +1,95 @@
+"""Check the hash and the form of every file in a bundle."""
+
+import argparse
+import contextlib
+from collections.abc import Iterator
+
+from .._errors import BundleError
+from .._family import Family
+from .._index import Branch
+from .._store import Store, file_name
+from .._targets import Target, find_target
+from .._tuning import read_table
+from . import options
+
+
+class _OneTarget(Store):
+    """Shows one index of a bundle, since a damaged one keeps its whole kernel from opening."""
+
+    def __init__(self, store: Store, kernel: str, target: str) -> None:
+        vars(self).update(vars(store), read=store.read)
+        digest = store.manifest.kernels[kernel][target]
+        self.manifest = store.manifest._replace(kernels={kernel: {target: digest}})
+
+
+class Audit:
+    """Goes on past damage, to report all that can be reached."""
+
+    def __init__(self, store: Store) -> None:
+        self.files: set[str] = set()
+        self.variants = 0
+        self._problems: dict[str, None] = {}
+        if digest := store.manifest.tuning:
+            with self._noting("tuning", digest):
+                store.parse("tuning", digest, read_table)
+        for kernel, targets in store.manifest.kernels.items():
+            with self._noting():
+                Family(store, kernel)
+            for name in targets if isinstance(targets, dict) else ():
+                with self._noting():
+                    family = Family(_OneTarget(store, kernel, name), kernel)
+                    if target := find_target(name):
+                        self._index(family, target)
+
+    @property
+    def problems(self) -> list[str]:
+        return list(self._problems)
+
+    @contextlib.contextmanager
+    def _noting(self, folder: str = "", digest: str = "") -> Iterator[None]:
+        if folder:
+            self.files.add(file_name(folder, digest))
+        try:
+            yield
+        except BundleError as error:
+            self._problems[str(error)] = None
+
+    def _index(self, family: Family, target: Target) -> None:
+        def is_whole(branch: Branch) -> bool:
+            with self._noting("index", branch.page):
+                family.page(target, branch.page)
+                return True
+            return False
+
+        self.files.add(file_name("index", family.digests[target]))
+        for variant in family.walk(target, is_whole):
+            self.variants += 1
+            with self._noting("plans", variant._entry.plan):
+                _ = variant._plan
+            with self._noting("cubins", variant._entry.cubin):
+                variant._read_cubin()
+
+
+def configure(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument("bundle", help=options.BUNDLE_HELP)
+
+
+def run(args: argparse.Namespace) -> int:
+    try:
+        store = options.find_store(args.bundle)
+    except BundleError as error:
+        digest, files, variants, problems = None, 0, 0, [str(error)]
+    else:
+        audit = Audit(store)
+        digest, variants, problems = store.digest, audit.variants, audit.problems
+        files = len(audit.files) + 1  # the manifest
+    if args.json:
+        counts = {"files": files, "variants": variants}
+        options.print_json({"ok": not problems, "digest": digest, **counts, "problems": problems})
+    elif problems:
+        for problem in problems:
+            options.say(f"error: {problem}")
+        print(f"{args.bundle}: {options.counted(len(problems), 'problem')}")
+    else:
+        print(f"{args.bundle}: {files} files of {variants} variants are whole; {digest}")
+    return 1 if problems else 0

@@ -1,0 +1,1 @@
+"""Measures variants against each other. `runtime.tuning` and the `tune` command drive it."""

@@ -75,7 +75,8 @@ class _Check:
         self.reached: set[tuple[int, bool]] = set()
         self.compared = self.launching = 0
 
-    def sample(self, words: list[int], step_limit: int) -> None:
+    def sample(self, words: list[int], step_limit: int, always: bool = False) -> None:
+        """Unless `always`, it skips the comparison once it would show nothing new."""
         branches: set[tuple[int, bool]] = set()
         encoded: list[TensorMap] = []
 
@@ -98,7 +99,7 @@ class _Check:
             if isinstance(refusal, LimitExceeded) or refusal.subject == tma.SUBJECT:
                 return
             outcome = refusal
-        if self.compared >= SAMPLES and self.launching and branches <= self.reached:
+        if not always and self.compared >= SAMPLES and self.launching and branches <= self.reached:
             return
         variables = dict(zip(self.signature.variables, words, strict=True))
         inputs = [
@@ -129,6 +130,8 @@ def check_plan(
                 if check.compared >= SAMPLES and check.launching and len(check.reached) == branches:
                     break
             if check.launching:
+                for words in Sampler(signature, host).at_thresholds():
+                    check.sample(words, _STEP_LIMITS[0], always=True)
                 return Coverage(check.compared, branches, len(check.reached))
     raise VariantError(
         f"the plan cannot be checked: none of {MAX_TRIES} sample calls reaches a launch. State "

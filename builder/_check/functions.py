@@ -1,9 +1,7 @@
 """Describes each kernel that a plan launches, and checks its launches against the cubin."""
 
-import re
-
 from runtime._device import shared_bytes_per_block
-from runtime._plan import ATTRIBUTES, CLUSTER, PDL, Function, Program, Site
+from runtime._plan import CLUSTER, PDL, Function, Program, Site
 from runtime._targets import Target
 
 from .._errors import VariantError
@@ -12,34 +10,17 @@ from .._spec.jobs import Job
 from .cubin import read_kernels
 from .ptx import Ptx
 
-_FIRST_WITH_PDL = 90
+_FIRST_WITH_CLUSTERS = 90  # and with PDL
 
 
-def _waived(kernel: str, waiver: bool | tuple[str, ...]) -> bool:
-    """The DSL's symbol is `kernel_cutlass_`, the function's name, and its arguments' types."""
-    if isinstance(waiver, bool):
-        return waiver
-    return any(
-        re.match(rf"kernel_cutlass_{re.escape(name)}_(?![a-z]+_)", kernel) for name in waiver
-    )
-
-
-def _check_attributes(kernel: str, sites: list[Site], ptx: Ptx, job: Job) -> None:
+def _check_attributes(kernel: str, sites: list[Site], target: Target) -> None:
     used = {attribute[0] for site in sites for attribute in site.attributes}
-    shown = f"the kernel {kernel:.80}"
-    for key in used & {PDL, CLUSTER}:
-        if job.target.sm < _FIRST_WITH_PDL:
+    for key, feature in ((PDL, "PDL"), (CLUSTER, "a cluster")):
+        if key in used and target.sm < _FIRST_WITH_CLUSTERS:
             raise VariantError(
-                f"{shown} is launched with {ATTRIBUTES[key][0].replace('pdl', 'PDL')}, which needs "
-                f"sm_90 or later; the target is {job.target}. Make the launch depend on `sm >= 90`."
+                f"the kernel {kernel:.80} is launched with {feature}, which needs sm_90 or later; "
+                f"the target is {target}. Make the launch depend on `sm >= 90`."
             )
-    if PDL in used and not ptx.waits(kernel) and not _waived(kernel, job.recipe.pdl_without_wait):
-        raise VariantError(
-            f"{shown} is launched with PDL but has no griddepcontrol.wait, so it could read data "
-            "that the kernel before it has not written yet. Call "
-            "cute.arch.griddepcontrol_wait() before its first read, or launch without use_pdl. "
-            "If this is meant, say `pdl_without_wait: true` in the spec."
-        )
 
 
 def _check_shared_memory(function: Function, target: Target) -> None:
@@ -71,7 +52,7 @@ def describe_functions(
                     f"the plan passes parameters of {list(sizes)} bytes to {kernel:.80}, but the "
                     f"cubin takes {list(info.param_sizes)}."
                 )
-        _check_attributes(kernel, sites, ptx, job)
+        _check_attributes(kernel, sites, job.target)
         shared = [constant_in(program, site.shared_bytes, variables) for site in sites]
         function = Function(
             name=kernel,

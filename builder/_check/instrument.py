@@ -32,7 +32,7 @@ _FLOAT_RESULT = re.compile(
     rf"|(?:tail )?call ({_FLOAT}) @(?:llvm\.)?(?:{_ROUNDING})f?[.(])"
 )
 _NAN = {"half": "0xH7E00", "bfloat": "0xR7FC0"}
-# Older C run-time libraries lack this conversion, which LLVM's bfloat code calls.
+# Older C run-time libraries lack these conversions, which LLVM's bfloat code calls.
 _TO_BFLOAT = """
 define bfloat @__truncsfbf2(float %value) {
   %bits = bitcast float %value to i32
@@ -45,6 +45,24 @@ define bfloat @__truncsfbf2(float %value) {
   %chosen = select i1 %nan, i32 %high, i32 %rounded
   %narrow = trunc i32 %chosen to i16
   %result = bitcast i16 %narrow to bfloat
+  ret bfloat %result
+}
+define bfloat @__truncdfbf2(double %value) {
+  ; Rounds to odd on the way, so that rounding twice does no harm.
+  %near = fptrunc double %value to float
+  %back = fpext float %near to double
+  %wanted = bitcast double %value to i64
+  %got = bitcast double %back to i64
+  %inexact = fcmp one double %back, %value
+  %larger = icmp ugt i64 %got, %wanted
+  %away = and i1 %inexact, %larger
+  %step = zext i1 %away to i32
+  %sticky = zext i1 %inexact to i32
+  %bits = bitcast float %near to i32
+  %chopped = sub i32 %bits, %step
+  %odd = or i32 %chopped, %sticky
+  %single = bitcast i32 %odd to float
+  %result = call bfloat @__truncsfbf2(float %single)
   ret bfloat %result
 }
 """

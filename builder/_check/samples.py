@@ -13,6 +13,7 @@ from .._lift.host import HostFunction
 
 _STYLES = ("distinct", "small", "round", "edge", "equal", "mixed", "any", "mixed")
 _ROUND = 128
+_MAX_THRESHOLDS = 16
 _FLOATS = (0.0, -0.0, 1.0, -1.0, 0.5, 1e-6, 1e-40, 3e38, math.inf, -math.inf, math.nan)
 
 
@@ -27,6 +28,8 @@ class Sampler:
         tests = (line for line in lines if re.search(r"= (icmp|[su]div|[su]rem) ", line))
         limits = {int(n) for line in tests for n in re.findall(r"(?<= )-?\d+\b", line)}
         self._limits = sorted(limit + step for limit in limits | {0} for step in (-1, 0, 1))
+        bounds = {int(n) for n in re.findall(r"(?m)= icmp .* (-?\d+)$", "\n".join(lines))}
+        self._thresholds = sorted(bounds, key=lambda n: (-abs(n), n))[:_MAX_THRESHOLDS]
         tests = (line for line in lines if "= fcmp " in line)
         reals = {float(n) for line in tests for n in re.findall(r" (-?\d\.\d+e[-+]\d+)", line)}
         self._floats = [
@@ -40,6 +43,13 @@ class Sampler:
                 self._taken.clear()
                 self._common = self._random.choice((_ROUND, 1024, 4096))
                 yield self._sample(style)
+
+    def at_thresholds(self) -> Iterator[list[int]]:
+        """Every integer at, below and above each constant that the host function compares with."""
+        for threshold in self._thresholds:
+            for side in ("below", "at", "above"):
+                self._common = threshold
+                yield self._sample(side)
 
     def _sample(self, style: str) -> list[int]:
         signature, pick = self._signature, self._random
@@ -69,8 +79,12 @@ class Sampler:
                     count = max(first, 0) + pick.randrange(0, 12)
                 case "round":
                     count = pick.randrange(1, 40) * _ROUND
-                case "equal":
+                case "equal" | "at":
                     count = self._common // multiple
+                case "below":
+                    count = (self._common - 1) // multiple
+                case "above":
+                    count = self._common // multiple + 1
                 case "edge":
                     power = (1 << pick.randrange(63)) + pick.randrange(-1, 2)
                     near = pick.choice(self._limits) + pick.choice((0, multiple - 1))

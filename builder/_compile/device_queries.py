@@ -31,6 +31,12 @@ _TORCH_PROPERTIES = {
     "shared_memory_per_block_optin": "shared_bytes_per_block",
     "shared_memory_per_multiprocessor": "shared_bytes_per_sm",
 }
+_RUNTIME_PROPERTIES = {
+    "multiProcessorCount": "sm_count",
+    "l2CacheSize": "l2_bytes",
+    "sharedMemPerBlockOptin": "shared_bytes_per_block",
+    "sharedMemPerMultiprocessor": "shared_bytes_per_sm",
+}
 _ATTRIBUTES = {
     16: "sm_count",
     38: "l2_bytes",
@@ -82,27 +88,27 @@ class DeviceAnswers:
             "`value: active_clusters(N)`.",
         )
 
-    def _attribute(self, key: Any, _device: Any = 0) -> tuple[Any, int]:
+    def _attribute(self, key: Any, _device: Any = 0) -> int:
         if int(key) in (_MAJOR, _MINOR):
-            value = self._target.major if int(key) == _MAJOR else self._target.minor
-        elif int(key) in _ATTRIBUTES:
-            value = self.fact(_ATTRIBUTES[int(key)])
-        else:
+            return self._target.major if int(key) == _MAJOR else self._target.minor
+        if int(key) not in _ATTRIBUTES:
             raise self._refuse(str(getattr(key, "name", key)), _HOW_TO_ANSWER)
-        return driver.CUresult.CUDA_SUCCESS, value
+        return self.fact(_ATTRIBUTES[int(key)])
 
     def install(self) -> None:
         HardwareInfo.__init__ = lambda *_, **__: None
         HardwareInfo.get_device_multiprocessor_count = lambda _: self.fact("sm_count")
         HardwareInfo.get_l2_cache_size_in_bytes = lambda _: self.fact("l2_bytes")
         HardwareInfo.get_max_active_clusters = self._active_clusters
-        success = driver.CUresult.CUDA_SUCCESS
+        success, fine = driver.CUresult.CUDA_SUCCESS, runtime.cudaError_t.cudaSuccess
+        properties = self._properties(_RUNTIME_PROPERTIES)
         for module, name, answer in (
             (driver, "cuInit", lambda flags: (success,)),
             (driver, "cuDeviceGet", lambda ordinal: (success, driver.CUdevice(0))),
-            (driver, "cuDeviceGetAttribute", self._attribute),
-            (runtime, "cudaGetDevice", lambda: (runtime.cudaError_t.cudaSuccess, 0)),
-            (runtime, "cudaDeviceGetAttribute", self._attribute),
+            (driver, "cuDeviceGetAttribute", lambda *args: (success, self._attribute(*args))),
+            (runtime, "cudaGetDevice", lambda: (fine, 0)),
+            (runtime, "cudaDeviceGetAttribute", lambda *args: (fine, self._attribute(*args))),
+            (runtime, "cudaGetDeviceProperties", lambda device: (fine, properties)),
         ):
             setattr(module, name, _unless_from_dsl(answer, getattr(module, name)))
         if "torch.cuda" in sys.modules:
@@ -110,21 +116,26 @@ class DeviceAnswers:
         else:
             sys.meta_path.insert(0, _AfterImport("torch.cuda", self._patch_torch))
 
-    def _patch_torch(self, cuda: Any) -> None:
+    def _properties(self, facts: dict[str, str]) -> Any:
         answers = self
 
         class Properties:
-            major, minor, warp_size = answers._target.major, answers._target.minor, 32
+            major, minor = answers._target.major, answers._target.minor
+            warp_size = warpSize = 32
 
             def __getattr__(self, name: str) -> int:
                 if name.startswith("__"):
                     raise AttributeError(name)
-                if name not in _TORCH_PROPERTIES:
+                if name not in facts:
                     raise answers._refuse(f"the property '{name}'", _HOW_TO_ANSWER)
-                return answers.fact(_TORCH_PROPERTIES[name])
+                return answers.fact(facts[name])
 
-        cuda.get_device_properties = lambda device=None: Properties()
-        cuda.get_device_capability = lambda device=None: (Properties.major, Properties.minor)
+        return Properties()
+
+    def _patch_torch(self, cuda: Any) -> None:
+        properties = self._properties(_TORCH_PROPERTIES)
+        cuda.get_device_properties = lambda device=None: properties
+        cuda.get_device_capability = lambda device=None: (properties.major, properties.minor)
         cuda.current_device = lambda: 0
 
 

@@ -20,12 +20,15 @@ from .._errors import VariantError
 from .._spec.jobs import Job
 from .device_queries import DeviceAnswers, advice_for
 from .objects import find_object
+from .planning import make_plan
 from .tracking import SourceTracker
-from .variant import compile_variant, make_plan
+from .variant import compile_variant
 
 _SET_PARENT_DEATH_SIGNAL = 1
 _MAX_GROWTH_KIB = 1 << 20
 _BUILDER = str(Path(__file__).parent.parent / "_")
+# When the entry's arguments are at fault, the DSL quotes the builder's call to it.
+_OWN_EXCERPT = re.compile(rf"(?m)^ *--> {re.escape(_BUILDER)}.*\n(?:[ \d]*\|.*\n)*")
 
 
 def _describe(error: BaseException) -> str:
@@ -34,9 +37,10 @@ def _describe(error: BaseException) -> str:
     report = traceback.TracebackException.from_exception(error)
     hidden = (_BUILDER, "<frozen", str(dsl_folder()))
     own = [frame for frame in report.stack if not frame.filename.startswith(hidden)]
-    frames = own[-6:] or report.stack[-2:]
-    text = "".join([*report.format_exception_only(), *traceback.format_list(frames)])
-    return re.sub(r"\x1b\[[0-9;]*m", "", text).rstrip()
+    text = re.sub(r"\x1b\[[0-9;]*m", "", "".join(report.format_exception_only()))
+    text, quoted = _OWN_EXCERPT.subn("", text)
+    frames = own[-6:] or ([] if quoted else report.stack[-2:])
+    return "".join([text, *traceback.format_list(frames)]).rstrip()
 
 
 class _Worker:
@@ -82,6 +86,8 @@ class _Worker:
 def serve(descriptor: int, memo: str) -> None:
     ctypes.CDLL(None).prctl(_SET_PARENT_DEATH_SIGNAL, signal.SIGKILL)
     warnings.filterwarnings("ignore", "Skip auto `preferred_smem_carveout`")
+    # Libraries cause many of these, which would bury the output that explains a failure.
+    warnings.filterwarnings("ignore", r"cutlass\.\S+ is deprecated")
     connection, worker = Connection(descriptor), None
     while True:
         try:

@@ -171,7 +171,7 @@ class Function:
 
 class Module:
     def __init__(self, text: str) -> None:
-        self.text = text
+        self.text = re.sub(r",? !dbg !\d+", "", text)  # Line info adds these.
         self.named_types = dict(re.findall(rf"(?m)^(%{NAME}) = type (.*)$", text))
 
     def tokens(self, line: str) -> Tokens:

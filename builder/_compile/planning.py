@@ -1,0 +1,41 @@
+"""Turns what the compiler gave into a checked plan. It needs no DSL."""
+
+from dataclasses import dataclass
+
+from runtime import _schema as schema
+from runtime._cubin import check_cubin
+from runtime._plan import Plan, read_plan
+
+from .._check.compare import check_plan
+from .._check.functions import describe_functions
+from .._check.pdl import check_pdl
+from .._check.ptx import Ptx
+from .._errors import VariantError
+from .._lift.guard import compile_guard
+from .._lift.host import HostFunction, carveouts, lift
+from .._spec.jobs import Job
+
+
+@dataclass(frozen=True)
+class Compiled:
+    host: HostFunction
+    cubin: bytes
+    ptx: str
+    python_names: dict[str, str]  # each kernel's qualified name, by its symbol
+
+
+def make_plan(job: Job, compiled: Compiled) -> Plan:
+    host, signature, ptx = compiled.host, job.recipe.signature, Ptx(compiled.ptx)
+    program, kernels = lift(host, signature)
+    functions = describe_functions(
+        job, program, kernels, compiled.cubin, ptx, carveouts(host.module)
+    )
+    check_pdl(job, program, kernels, ptx, compiled.python_names)
+    coverage = check_plan(host, signature, program, functions)
+    plan = Plan(signature, compile_guard(job.recipe), program, functions, coverage)
+    try:
+        check_cubin(compiled.cubin, job.target)
+        read_plan(schema.to_data(plan))
+    except schema.Malformed as error:
+        raise VariantError(f"the result does not fit the bundle format: {error}.") from None
+    return plan

@@ -6,8 +6,9 @@ import struct
 import pytest
 
 import runtime
-from tests.support.arrays import raw
+from tests.support.arrays import on_gpu, raw
 from tests.support.commands import ROOT
+from tests.support.docs import code_blocks
 
 H100 = runtime.Device("sm_90", sm_count=132, active_clusters={1: 132, 2: 64})
 
@@ -132,3 +133,31 @@ def test_heads_that_do_not_fit_the_group_are_refused(flash_attn_folder):
 def test_rows_that_tma_cannot_address_are_refused(quack_folder):
     with pytest.raises(runtime.Error, match="multiple of 8"):
         runtime.load(quack_folder)["gemm"].explain(*gemm(1, 64, 64, 100), device=H100)
+
+
+def test_the_calls_in_the_docs(quack_folder, flash_attn_folder, driver, tmp_path, monkeypatch):
+    torch = pytest.importorskip("torch")
+    (tmp_path / "artifacts").mkdir()
+    for folder in (quack_folder, flash_attn_folder):
+        (tmp_path / "artifacts" / folder.name).symlink_to(folder)
+    monkeypatch.chdir(tmp_path)
+    driver.use_device(0)
+    names = {}
+    exec(*code_blocks("docs/libraries.md", "python"), names)
+
+    def empty(*shape, dtype=torch.bfloat16):
+        return on_gpu(torch.empty(shape, dtype=dtype))
+
+    x = empty(10, 4096)
+    names["rmsnorm_and_gradients"](x, empty(4096, dtype=torch.float32), x)
+    names["linear"](x, empty(200, 4096))
+    names["causal_attention"](empty(3, 32, 8, 128), empty(3, 40, 2, 128), empty(3, 40, 2, 128))
+    grids = [launch.grid for launch in driver.launches()]
+    assert grids == [(5, 1, 1), (264, 1, 1), (2, 1, 2), (6, 1, 1)]
+
+
+def test_the_spec_in_the_docs(quack_folder, build_once, tmp_path):
+    (tmp_path / "topk.yaml").write_text(*code_blocks("docs/libraries.md", "yaml"))
+    topk = runtime.load(build_once("topk", tmp_path))["topk"]
+    why = topk.explain(raw("bf16", 9, 256), raw("bf16", 9, 8), raw("i32", 9, 8), device=H100)
+    assert (why.variant.params, len(why.launches)) == ({"k": 8}, 1)

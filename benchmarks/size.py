@@ -1,9 +1,9 @@
-"""Measures a serving environment beside one that has the DSL. It needs no GPU, but downloads both.
+"""Measures a serving environment beside those that have the DSL. It downloads, and needs no GPU.
 
     python benchmarks/size.py dist/cubinet-*.whl dist/cubinet_kernels-*.whl
 
 Each is a new virtual environment with no pip, filled by `pip install`. A size is the sum of the
-files' lengths, byte code included. Neither counts the interpreter, the driver or torch.
+files' lengths, byte code included. None counts the interpreter, the driver or torch.
 """
 
 import argparse
@@ -16,6 +16,7 @@ import venv
 from collections.abc import Sequence
 from pathlib import Path
 
+DSL = "nvidia-cutlass-dsl>=4.9,<4.10"
 LIMIT = 0.1
 
 
@@ -42,13 +43,15 @@ def measure(title: str, requirements: Sequence[str]) -> int:
 
 def main() -> int:
     parser = argparse.ArgumentParser(description=__doc__.splitlines()[0])
-    parser.add_argument("wheels", nargs="+", help="the runtime's wheel and the bundle's")
-    parser.add_argument("--dsl", default="nvidia-cutlass-dsl>=4.9,<4.10", help="what to compare")
+    parser.add_argument("cubinet", help="Cubinet's own wheel")
+    parser.add_argument("bundles", nargs="+", help="the bundle's wheels")
     args = parser.parse_args()
     print(f"Python {platform.python_version()} on {platform.machine()}")
-    ratio = measure("Cubinet and a bundle", args.wheels) / measure("The DSL", [args.dsl])
-    print(f"ratio: {ratio:.3f} (the limit is {LIMIT})")
-    return int(ratio >= LIMIT)
+    serving = measure("Serving", [args.cubinet, *args.bundles])
+    dsl = measure("The DSL alone", [DSL])
+    building = measure("Building", [f"{args.cubinet}[build]"])
+    print(f"Serving is {serving / dsl:.3f} of the DSL alone, {serving / building:.3f} of building.")
+    return int(serving / dsl >= LIMIT)
 
 
 if __name__ == "__main__":

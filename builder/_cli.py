@@ -74,4 +74,6 @@ def main(arguments: Sequence[str] | None = None) -> int:
         where = f"{error.filename}: " if error.filename else ""
         return _fail(f"{where}{error.strerror or error}. No bundle was changed.")
     except KeyboardInterrupt:
-        return _fail("Interrupted. Finished variants are in the cache.", _INTERRUPTED)
+        compiling = bool({"build", "kernels"}.intersection(arguments[:1]))
+        note = " Finished variants are in the cache." if compiling else ""
+        return _fail(f"Interrupted.{note}", _INTERRUPTED)

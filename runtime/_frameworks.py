@@ -6,7 +6,7 @@ import sys
 from collections.abc import Callable
 from typing import Any, NamedTuple
 
-from . import _dlpack, _negation
+from . import _dlpack, _torch_layout
 from ._dtypes import find_dtype
 from ._errors import CallError, Error, Refusal
 from ._extension import native
@@ -49,7 +49,7 @@ def _framework(kind: type) -> Framework:
     if not table.borrow:
         return Framework(name, _read_any, stream)
     if native and stream:
-        native.register_array_type(kind, ctypes.addressof(table), *_negation.NEVER_SET)
+        native.register_array_type(kind, ctypes.addressof(table), *_torch_layout.NOT_TORCH)
     return Framework(name, lambda array, _: _dlpack.borrow(table, array), stream)
 
 
@@ -73,7 +73,8 @@ def _torch_framework(torch: Any, kind: Any, table: _dlpack.ExchangeTable | None)
     if usable is None:
         return Framework("torch", read, lambda d: int(torch.cuda.current_stream(d).cuda_stream))
     if native and not wraps:
-        native.register_array_type(kind, ctypes.addressof(usable), *_negation.find_flag(torch))
+        layout = _torch_layout.find_layout(torch)
+        native.register_array_type(kind, ctypes.addressof(usable), *layout)
     return Framework("torch", read, functools.partial(_dlpack.current_stream, usable))
 
 

@@ -8,7 +8,6 @@ import torch
 from cuda.bindings import driver as cuda
 
 import runtime
-from runtime import _negation
 from tests.support.arrays import ArrayInterface, DLPackOnly, on_gpu, raw
 from tests.support.commands import run_script
 from tests.support.recording_driver import FRAMEWORK_STREAM
@@ -269,9 +268,10 @@ def test_three_ways_to_switch_pdl_off(shipped_bundle, evaluator, driver, monkeyp
     assert not pdl() and pdl(load=True)
 
 
-def test_torch_tensors_bring_their_current_stream(shipped, driver):
+@pytest.mark.parametrize("layout_known", [True, False])
+def test_torch_tensors_bring_their_current_stream(shipped, driver, layout_known):
     whole = torch.zeros(9, 64)
-    src, dst = on_gpu(whole[1:, 16:48]), on_gpu(torch.zeros(8, 32))
+    src, dst = (on_gpu(t, layout_known) for t in (whole[1:, 16:48], torch.zeros(8, 32)))
     launches = twice(driver, shipped["tile_copy"], src, dst)
     same = [runtime.Tensor(t.data_ptr(), t.dtype, t.shape, t.stride()) for t in (src, dst)]
     assert launches == twice(driver, shipped["tile_copy"], *same, stream=FRAMEWORK_STREAM)
@@ -280,8 +280,17 @@ def test_torch_tensors_bring_their_current_stream(shipped, driver):
         shipped["tile_copy"](src._neg_view(), dst)
 
 
-def test_the_negation_flag_is_found_in_memory():
-    assert _negation.find_flag(torch).mask.bit_count() == 1
+def test_torchs_own_getters_take_over_from_dlpack_and_read_the_same(shipped_bundle, driver):
+    copy = runtime.load(shipped_bundle)["tile_copy"]
+    for dtype in (torch.float32, torch.bfloat16, torch.float16):
+        for rows in (3, 1, 70):
+            whole = on_gpu(torch.zeros(2 * rows, 128, dtype=dtype))
+            pair = whole[::2, 8:40], whole[1::2, 64:96]
+            same = [runtime.Tensor(t.data_ptr(), dtype, t.shape, t.stride()) for t in pair]
+            expected = twice(driver, copy, *same, stream=FRAMEWORK_STREAM)
+            twice(driver, copy, *pair)
+            exports = driver["borrow_count"]
+            assert twice(driver, copy, *pair) == expected and driver["borrow_count"] == exports
 
 
 def test_packed_fp4_counts_elements_and_lists_are_taken(probes, driver):

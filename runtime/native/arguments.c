@@ -2,38 +2,8 @@
  * common types only. */
 #include "launcher.h"
 
-/* ---- DLPack's ABI ---- */
-
-enum { DL_CUDA = 2, DL_FP4 = 17 };
-
-typedef struct {
-  uint64_t data;
-  int32_t device_type, device_id, rank;
-  uint8_t code, bits;
-  uint16_t lanes;
-  const int64_t *shape, *strides;
-  uint64_t byte_offset;
-} DLTensor;
-
-typedef struct {
-  void *header_and_unused[5];
-  int (*borrow)(PyObject *array, DLTensor *out);
-  int (*current_stream)(int32_t device_type, int32_t device_id, void **out);
-} ExchangeTable;
-
-typedef struct {
-  PyTypeObject *type;
-  const ExchangeTable *table;
-  Py_ssize_t impl_offset, flag_offset; /* see _negation.py */
-  uint64_t negation_mask;
-} ArrayType;
-
-enum { MAX_ARRAY_TYPES = 64 };
-static ArrayType array_types[MAX_ARRAY_TYPES];
-static int array_type_count;
-
 static PyObject *tensor_type, *stream_handle;
-static PyObject *name_stream, *name_device, *name_options, *name_pdl, *name_packed, *name_is_neg;
+static PyObject *name_stream, *name_device, *name_options, *name_pdl, *name_packed;
 
 int arguments_init(void) {
   name_stream = PyUnicode_InternFromString("stream");
@@ -41,97 +11,12 @@ int arguments_init(void) {
   name_options = PyUnicode_InternFromString("options");
   name_pdl = PyUnicode_InternFromString("pdl");
   name_packed = PyUnicode_InternFromString("_packed");
-  name_is_neg = PyUnicode_InternFromString("is_neg");
   return PyErr_Occurred() ? -1 : 0;
 }
 
 void arguments_connect(PyObject *new_tensor_type, PyObject *new_stream_handle) {
   tensor_type = Py_NewRef(new_tensor_type);
   stream_handle = Py_NewRef(new_stream_handle);
-}
-
-static const ArrayType *find_array_type(PyTypeObject *type) {
-  for (int i = 0; i < array_type_count; i++)
-    if (array_types[i].type == type) return &array_types[i];
-  return NULL;
-}
-
-PyObject *register_array_type(PyObject *module, PyObject *args) {
-  (void)module;
-  ArrayType entry;
-  unsigned long long table, mask;
-  if (!PyArg_ParseTuple(args, "O!KnnK", &PyType_Type, &entry.type, &table, &entry.impl_offset,
-                        &entry.flag_offset, &mask))
-    return NULL;
-  if (array_type_count < MAX_ARRAY_TYPES && !find_array_type(entry.type)) {
-    Py_INCREF((PyObject *)entry.type);
-    entry.table = (const ExchangeTable *)(uintptr_t)table;
-    entry.negation_mask = mask;
-    array_types[array_type_count++] = entry;
-  }
-  Py_RETURN_NONE;
-}
-
-static bool decline(void) {
-  PyErr_Clear();
-  return false;
-}
-
-/* The numbers of _dtypes.py, or 0. */
-static int dtype_number(const DLTensor *tensor) {
-  static const uint8_t by_code_and_bytes[][9] = {
-      [0] = {[1] = 2, [2] = 3, [4] = 4, [8] = 5},
-      [1] = {[1] = 6, [2] = 7, [4] = 8, [8] = 9},
-      [2] = {[2] = 10, [4] = 12, [8] = 13},
-      [4] = {[2] = 11},
-      [6] = {[1] = 1},
-      [10] = {[1] = 14},
-      [12] = {[1] = 15},
-      [14] = {[1] = 16},
-  };
-  if (tensor->code == DL_FP4) return tensor->bits == 4 && tensor->lanes == 2 ? 17 : 0;
-  if (tensor->code > 14 || tensor->bits > 64 || tensor->bits % 8 || tensor->lanes != 1) return 0;
-  return by_code_and_bytes[tensor->code][tensor->bits / 8];
-}
-
-static bool unpack_pairs(Value *value, int rank) {
-  int packed = rank - 1;
-  while (packed >= 0 && value->strides[packed] != 1) packed--;
-  if (packed < 0) return false;
-  for (int axis = 0; axis < rank; axis++) {
-    int64_t *doubled = axis == packed ? &value->shape[axis] : &value->strides[axis];
-    if (__builtin_mul_overflow(*doubled, 2, doubled)) return false;
-  }
-  return true;
-}
-
-static bool may_be_negated(const ArrayType *type, PyObject *array) {
-  if (type->impl_offset < 0) {
-    PyObject *answer = PyObject_CallMethodObjArgs(array, name_is_neg, NULL);
-    Py_XDECREF(answer);
-    return answer != Py_False;
-  }
-  if (!type->negation_mask) return false;
-  const char *impl = *(const char **)((const char *)array + type->impl_offset);
-  return !impl || (*(const uint64_t *)(impl + type->flag_offset) & type->negation_mask);
-}
-
-static bool read_array(const ArrayType *type, PyObject *array, Value *value) {
-  DLTensor tensor;
-  if (may_be_negated(type, array) || type->table->borrow(array, &tensor)) return decline();
-  int dtype = dtype_number(&tensor);
-  if (!dtype || tensor.device_type != DL_CUDA || (uint32_t)tensor.rank > MAX_RANK ||
-      (tensor.rank && !tensor.strides))
-    return false;
-  value->kind = dtype * KINDS_PER_DTYPE + tensor.rank;
-  value->read_only = false;
-  value->device = tensor.device_id;
-  value->address = tensor.data ? tensor.data + tensor.byte_offset : 0;
-  for (int axis = 0; axis < tensor.rank; axis++) {
-    value->shape[axis] = tensor.shape[axis];
-    value->strides[axis] = tensor.strides[axis];
-  }
-  return tensor.lanes == 1 || unpack_pairs(value, tensor.rank);
 }
 
 static bool read_raw_tensor(PyObject *tensor, Value *value) {
@@ -157,7 +42,7 @@ static bool read_number(PyObject *number, Value *value) {
 }
 
 typedef struct {
-  const ExchangeTable *table;
+  const ArrayType *type;
   bool several;
 } StreamSource;
 
@@ -171,11 +56,12 @@ static bool read_leaf(const Argument *argument, PyObject *object, Value *value, 
   if (type == &PyFloat_Type || type == &PyLong_Type || type == &PyBool_Type)
     return argument->takes_number && read_number(object, value);
   if (!argument->takes_tensor) return false;
-  const ArrayType *array_type = find_array_type(type);
+  ArrayType *array_type = find_array_type(type);
   if (array_type) {
     if (!read_array(array_type, object, value)) return false;
-    source->several |= source->table && source->table != array_type->table;
-    source->table = array_type->table;
+    if (source->type && source->type != array_type && !same_framework(source->type, array_type))
+      source->several = true;
+    source->type = array_type;
   } else if ((PyObject *)type != tensor_type || !read_raw_tensor(object, value)) {
     return false;
   }
@@ -234,9 +120,8 @@ static bool read_device_and_options(const Reserved *reserved, Call *call) {
 
 static bool read_stream(PyObject *stream, const StreamSource *source, Call *call) {
   if (!stream || stream == Py_None) {
-    if (!source->table || source->several) return false;
-    return !source->table->current_stream(DL_CUDA, (int32_t)call->device, &call->stream) ||
-           decline();
+    return source->type && !source->several &&
+           current_stream(source->type, call->device, &call->stream);
   }
   PyObject *handle = PyLong_CheckExact(stream)
                          ? Py_NewRef(stream)

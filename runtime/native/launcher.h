@@ -91,11 +91,25 @@ typedef struct {
 
 int arguments_init(void);
 void arguments_connect(PyObject *tensor_type, PyObject *stream_handle);
-PyObject *register_array_type(PyObject *module, PyObject *args);
 /* These return false, with no exception set, for a call that Python must look at. */
 bool read_call(const Interface *, PyObject *const *args, Py_ssize_t count, PyObject *names,
                bool needs_stream, Call *);
 bool read_plain_values(const Interface *, PyObject *values, Call *);
+
+static inline bool decline(void) {
+  PyErr_Clear();
+  return false;
+}
+
+/* ---- arrays.c ---- */
+
+typedef struct ArrayType ArrayType;
+
+PyObject *register_array_type(PyObject *module, PyObject *args);
+ArrayType *find_array_type(PyTypeObject *);
+bool same_framework(const ArrayType *, const ArrayType *);
+bool current_stream(const ArrayType *, int64_t device, void **stream);
+bool read_array(ArrayType *, PyObject *array, Value *);
 
 /* ---- candidate.c: a variant in one context, as _lowering.py packs it ---- */
 
@@ -237,6 +251,8 @@ int queue_launch(Queue *, void *stream, int *done);
 Verdict encode_tensor_map(const MapSite *, uint64_t *registers, bool mend_small);
 
 /* ---- plan.c ---- */
+
+enum { OP_stop };
 
 PyObject *operation_names(void);
 Verdict run_program(const Candidate *, const Program *, uint64_t *registers, Queue *,

@@ -42,8 +42,8 @@ static Verdict evaluate(const Candidate *candidate, const Call *call, Queue *que
                        2 * signature->count.scalars + signature->count.dims +
                        signature->count.facts;
     while (computed < candidate->head.variables) registers[computed++] = 0;
-
-    verdict = run_program(candidate, &candidate->guard, registers, queue, false);
+    if (candidate->guard.code->operation != OP_stop)
+      verdict = run_program(candidate, &candidate->guard, registers, queue, false);
   }
   if (verdict == ACCEPTED) verdict = run_program(candidate, &candidate->host, registers, queue, launch);
   if (registers != on_stack) free(registers);

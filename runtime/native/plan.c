@@ -14,17 +14,17 @@ enum { STEP_LIMIT = 1 << 18 };
   X(move) X(select) X(add) X(sub) X(mul) X(udiv) X(urem) X(sdiv) X(srem) X(and) X(or) X(xor) \
   X(shl) X(lshr) X(ashr) X(eq) X(ne) X(ult) X(ule) X(slt) X(sle) X(ctlz) X(cttz) X(ctpop) X(sext) \
   X(add_exact) X(sub_exact) X(mul_exact) X(gcd) X(fptosi) X(fptoui) \
-  X(jump) X(branch) X(require) X(encode) X(launch) X(stop) \
+  X(jump) X(branch) X(require) X(encode) X(launch) \
   X(sitofp) X(uitofp) X(fpext) X(fptrunc) X(fadd) X(fsub) X(fmul) X(fdiv) X(feq) X(flt) X(fle) \
   X(fma) C_LIBRARY_1(X) C_LIBRARY_2(X)
 /* clang-format on */
 
 #define AS_ENUMERATOR(name) OP_##name,
 #define AS_WORD(name) #name " "
-enum { OPERATIONS(AS_ENUMERATOR) };
+enum { FIRST_OPERATION = OP_stop, OPERATIONS(AS_ENUMERATOR) };
 
 PyObject *operation_names(void) {
-  PyObject *text = PyUnicode_FromString(OPERATIONS(AS_WORD));
+  PyObject *text = PyUnicode_FromString("stop " OPERATIONS(AS_WORD));
   PyObject *names = text ? PyUnicode_Split(text, NULL, -1) : NULL;
   Py_XDECREF(text);
   return names;

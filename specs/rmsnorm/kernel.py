@@ -66,8 +66,9 @@ class RMSNorm:
         warps = self.threads // WARP
         partial = cutlass.memory.SmemAllocator().allocate_tensor(Float32, cute.make_layout(warps))
         value = cute.arch.warp_reduction_sum(value)
-        if cute.arch.lane_idx() == 0:
-            partial[cute.arch.warp_idx()] = value
+        thread = cute.arch.thread_idx()[0]
+        if thread % WARP == 0:
+            partial[thread // WARP] = value
         cute.arch.barrier()
         total = Float32(0)
         for warp in cutlass.range_constexpr(warps):

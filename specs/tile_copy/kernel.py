@@ -92,8 +92,9 @@ class TileCopy:
         cute.arch.cluster_arrive()
 
         in_shared, in_global = self.partition(store, target, shared, 1 - rank)
-        cute.copy(store, in_shared, in_global)
-        cute.arch.cp_async_bulk_commit_group()
-        cute.arch.cp_async_bulk_wait_group(0)
+        with cute.arch.elect_one():
+            cute.copy(store, in_shared, in_global)
+            cute.arch.cp_async_bulk_commit_group()
+            cute.arch.cp_async_bulk_wait_group(0)
         # Neither block may leave while its multicast is still on the way to the other.
         cute.arch.cluster_wait()

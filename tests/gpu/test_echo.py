@@ -172,7 +172,7 @@ def test_the_recorded_resources_are_the_drivers(probe_bundle, shipped_bundle):
             ):
                 actual = [
                     context.cuda.call(
-                        "cuFuncGetAttribute", keys[f"CU_FUNC_ATTRIBUTE_{name}"], handle
+                        "cuFuncGetAttribute", getattr(keys, f"CU_FUNC_ATTRIBUTE_{name}"), handle
                     )
                     for name in ("NUM_REGS", "LOCAL_SIZE_BYTES", "SHARED_SIZE_BYTES")
                 ]

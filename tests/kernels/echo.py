@@ -35,7 +35,9 @@ def words_of(value):
     if isinstance(value, (list, tuple)):
         return [word for item in value for word in words_of(item)]
     if isinstance(value, cute.Tensor):
-        return [value.iterator.toint(), *map(Int64, value.shape), *map(Int64, value.stride)]
+        # The DSL's `.shape` narrows a 64-bit extent to 32 bits, and `size` does not.
+        extents = [cute.size(value, [axis]) for axis in range(len(value.shape))]
+        return [value.iterator.toint(), *map(Int64, extents), *map(Int64, value.stride)]
     if isinstance(value, cute.Pointer):
         return [value.toint()]
     if isinstance(value, (Float64, Float32, cutlass.Float16, cutlass.BFloat16)):

@@ -180,8 +180,9 @@ def call_tma(name, address=4096, **dims):
 
 @pytest.mark.parametrize("encoded", [False, True])
 class TestStridesThatTmaWouldTruncate:
-    def test_a_fixed_one_fails_the_build(self, encoded):
-        assert "src goes to TMA with a stride of 72 bytes" in built(f"tma-{encoded}-fixed").error
+    @pytest.mark.parametrize("rows", ["fixed", "offset"])
+    def test_a_fixed_one_fails_the_build(self, encoded, rows):
+        assert "src goes to TMA with a stride of 72 bytes" in built(f"tma-{encoded}-{rows}").error
 
     def test_a_free_one_is_refused_on_the_call(self, encoded):
         assert len(call_tma(f"tma-{encoded}-free", n=18, pitch=20)) == 1
@@ -192,3 +193,9 @@ class TestStridesThatTmaWouldTruncate:
         assert len(call_tma(f"tma-{encoded}-compact", n=20)) == 1
         with pytest.raises(Refusal, match="one is 8 bytes over"):
             call_tma(f"tma-{encoded}-compact", n=18)
+
+
+def test_an_address_that_an_inline_descriptor_would_truncate_is_refused():
+    assert len(call_tma("tma-False-unaligned", 4096, n=20)) == 1
+    with pytest.raises(Refusal, match="one is 4 bytes over"):
+        call_tma("tma-False-unaligned", 4100, n=20)

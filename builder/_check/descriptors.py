@@ -13,19 +13,19 @@ from .._errors import VariantError
 
 _INLINE = struct.Struct("<Q4x4I4x5I")  # address; strides / 16; extents - 1
 _UNIT = 16
+_NEAR = 1 << 32  # Sampled tensors lie much further apart, so such an address is a view of this one.
 
 
 def _outer_modes(
     address: int, launches: Sequence[Launch], encoded: Sequence[TensorMap]
 ) -> set[tuple[int, int]]:
-    """(extent, stride in bytes) for the outer axes of each descriptor that starts at `address`."""
-    modes = {
-        m for t in encoded if t.address == address for m in zip(t.dims[1:], t.strides, strict=True)
-    }
+    """(extent, stride in bytes) for the outer axes of each descriptor near `address`."""
+    near = (each for each in encoded if abs(each.address - address) < _NEAR)
+    modes = {mode for each in near for mode in zip(each.dims[1:], each.strides, strict=True)}
     for param in (param for launch in launches for param in launch.params):
         for offset in range(0, len(param) - 127, 64):
             start, *fields = _INLINE.unpack_from(param, offset)
-            if start == address:
+            if abs(start - address) < _NEAR:
                 modes |= {
                     (n + 1, step * _UNIT) for n, step in zip(fields[5:], fields[:4], strict=True)
                 }

@@ -152,7 +152,8 @@ def keep_encoded(descriptor: cutlass.GridConstant[tensor_map.TensorMap], out):
 
 
 @cute.jit
-def tma(src, out, encoded: Constexpr):
+def tma(src, out, encoded: Constexpr, skip: Constexpr = 0):
+    src = cute.make_tensor(src.iterator + skip, src.layout)
     if cutlass.const_expr(encoded):
         descriptor = tensor_map.create_tensor_map_tiled_from_view(src, (8, 16), stride_order=(1, 0))
         keep_encoded(descriptor, out).launch(grid=1, block=1)

@@ -138,12 +138,14 @@ entry: hosts.py:tma
 targets: sm_90a
 matrix:
   encoded: [false, true]
-  rows: [free, fixed, compact]
+  rows: [free, fixed, offset, compact, unaligned]
 dims: {m: {}, n: {}, pitch: {multiple_of: 1}}
 args:
   out: {inout: i32, shape: [4]}
   src:
     input: f32
-    shape: [m, 18 if rows == 'fixed' else n]
+    shape: [m, "18 if rows in ['fixed', 'offset'] else n"]
+    align: 4 if rows == 'unaligned' else 16
     strides: "[pitch, 1] if rows == 'free' else null"
   encoded: {const: encoded}
+  skip: {const: 64 if rows == 'offset' else 0}

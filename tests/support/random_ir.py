@@ -77,6 +77,16 @@ class _Writer:
             b = int(b) % BITS[kind]
         self.define(kind, f"{operation} {kind} {a}, {b}")
 
+    def bounded(self):
+        """The lifter knows these operands' ranges and low zeros, and simplifies by them."""
+        kind, small = self.pick(("i8", "i32", "i64")), (1, 2, 3, 4, 6, 7, 8, 12, 15, 16, 120, 127)
+        a, b = (self.emit(f"and {kind} {self.value(kind, 0)}, {self.pick(small)}") for _ in "ab")
+        result = self.emit(f"{self.pick('add sub mul or xor shl'.split())} {kind} {a}, {b}")
+        for operation in self.random.sample("and udiv sdiv urem srem lshr ashr".split(), 3):
+            operand = self.pick(small[:6] if "sh" in operation else small)
+            self.define(kind, f"{operation} {kind} {result}, {operand}")
+        self.define("i1", f"icmp {self.pick(_INTEGER_TESTS)} {kind} {result}, {self.pick(small)}")
+
     def real(self):
         kind, operation = self.pick(list(FLOATS)), self.pick("fadd fsub fmul fdiv frem".split())
         self.define(kind, f"{operation} {kind} {self.value(kind)}, {self.value(kind)}")
@@ -217,6 +227,7 @@ class _Writer:
     def statements(self, count, depth, plain=False):
         simple = [self.integer] * 6 + [self.store, self.cast] * 3 + [self.real, self.load] * 2
         simple += [self.function, self.select, self.fill, self.aggregate, self.vector, self.launch]
+        simple += [self.bounded] * 2
         for _ in range(count):
             roll = 1 if plain else self.random.random()
             if roll < 0.25 and depth < 3:

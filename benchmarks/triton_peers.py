@@ -10,7 +10,13 @@ TILE_ROWS, TILE_COLUMNS = 64, 128
 
 @triton.jit
 def _rmsnorm(
-    x: Any, weight: Any, out: Any, x_step: Any, out_step: Any, eps: Any, n: tl.constexpr
+    x: tl.tensor,
+    weight: tl.tensor,
+    out: tl.tensor,
+    x_step: tl.tensor,
+    out_step: tl.tensor,
+    eps: tl.tensor,
+    n: tl.constexpr,
 ) -> None:
     row, columns = tl.program_id(0), tl.arange(0, n)
     values = tl.load(x + row * x_step + columns).to(tl.float32)
@@ -19,7 +25,14 @@ def _rmsnorm(
 
 
 @triton.jit
-def _copy(src: Any, dst: Any, m: Any, n: Any, rows: tl.constexpr, columns: tl.constexpr) -> None:
+def _copy(
+    src: tl.tensor,
+    dst: tl.tensor,
+    m: tl.tensor,
+    n: tl.tensor,
+    rows: tl.constexpr,
+    columns: tl.constexpr,
+) -> None:
     i = tl.program_id(0) * rows + tl.arange(0, rows)[:, None]
     j = tl.program_id(1) * columns + tl.arange(0, columns)[None, :]
     inside = (i < m) & (j < n)

@@ -1,8 +1,9 @@
 """Packs a validated plan into the words that native/candidate.c unpacks. The two go together."""
 
+import itertools
 import math
 import struct
-from collections.abc import Iterable, Sequence
+from collections.abc import Sequence
 
 from ._contexts import Context, shared_limit
 from ._dispatch import device_facts
@@ -11,7 +12,7 @@ from ._extension import native
 from ._family import Variant
 from ._operations import FLOAT_FORMATS, INTEGER_BITS, float_to_bits, signed, unsigned
 from ._plan import MapSite, Program, Site
-from ._signature import MAX_RANK, ScalarRule, Signature, TensorRule, Term
+from ._signature import ScalarRule, Signature
 from ._tensor import tensor_kind
 
 _FLOAT_TYPES = {name: 65 + index for index, name in enumerate(FLOAT_FORMATS)}
@@ -19,6 +20,7 @@ _TYPES = {"": 64, **INTEGER_BITS, **_FLOAT_TYPES}
 _OPCODES = {name: code for code, name in enumerate(native.OPERATIONS)} if native else {}
 _FIXED = -1
 _MAP_RANK = 5
+_SITE = struct.Struct("=Q5I12H4x")
 
 
 class _Words:
@@ -31,6 +33,9 @@ class _Words:
     def add_padded(self, values: Sequence[int], length: int) -> None:
         self.add(*values, *[0] * (length - len(values)))
 
+    def add_packed(self, layout: str, *values: int) -> None:
+        self.add_bytes(struct.pack(f"={layout}", *values))
+
     def add_bytes(self, content: bytes) -> None:
         self.parts.append(content + bytes(-len(content) % 8))
 
@@ -42,7 +47,8 @@ def lower(variant: Variant, context: Context) -> object:
     if key not in variant._lowered:
         plan, words = variant._plan, _Words()
         facts = device_facts(variant, context)
-        words.add(handles is not None, context.mends_tensor_maps, len(plan.signature.variables))
+        sizes = len(plan.signature.variables), max(plan.guard.registers, plan.host.registers)
+        words.add_packed("4H", handles is not None, context.mends_tensor_maps, *sizes)
         _add_signature(words, plan.signature, list(variant._family.leaf_kinds), facts)
         functions = [
             (handles[index] if handles else 0, shared_limit(context.device, function))
@@ -60,11 +66,20 @@ def _add_signature(
     taken = {rule.name for rule in signature.rules}
     absent = [index for index, leaf in enumerate(leaves) if leaf not in taken]
     tensors, pointers, scalars, dims, *_ = signature
-    words.add(*map(len, (absent, tensors, pointers, scalars, dims, facts)))
-    words.add(*absent)
+    terms = [term for tensor in tensors for term in tensor.shape + (tensor.strides or ())]
+    words.add_packed("7H", *map(len, (absent, tensors, terms, pointers, scalars, dims, facts)))
+    words.add_packed(f"{len(absent)}H", *absent)
+    first_term = 0
     for tensor in tensors:
-        words.add(leaves.index(tensor.name))
-        _add_tensor(words, tensor, [dim.name for dim in dims])
+        rank, compact = len(tensor.shape), tensor.strides is None
+        places = leaves.index(tensor.name), tensor_kind(DTYPES[tensor.dtype], rank), first_term
+        words.add_packed(
+            "I3H4B", tensor.align, *places, rank, tensor.written, tensor.large, compact
+        )
+        first_term += rank if compact else 2 * rank
+    names = [dim.name for dim in dims]
+    for term in terms:
+        words.add(*((names.index(term), 0) if isinstance(term, str) else (_FIXED, term)))
     for pointer in pointers:
         words.add(leaves.index(pointer.name), DTYPES[pointer.dtype].number, pointer.align)
     for scalar in scalars:
@@ -73,17 +88,6 @@ def _add_signature(
     for dim in dims:
         words.add(dim.min, dim.max, dim.multiple_of, dim.bits == 64)
     words.add(*facts)
-
-
-def _add_tensor(words: _Words, rule: TensorRule, dims: list[str]) -> None:
-    def terms(items: Iterable[Term]) -> list[int]:
-        pairs = ((dims.index(t), 0) if isinstance(t, str) else (_FIXED, t) for t in items)
-        return [word for pair in pairs for word in pair]
-
-    kind = tensor_kind(DTYPES[rule.dtype], len(rule.shape))
-    words.add(kind, len(rule.shape), rule.written, rule.align, rule.large, rule.strides is None)
-    words.add_padded(terms(rule.shape), 2 * MAX_RANK)
-    words.add_padded(terms(rule.strides or ()), 2 * MAX_RANK)
 
 
 def _add_scalar(words: _Words, rule: ScalarRule) -> None:
@@ -104,16 +108,22 @@ def _add_scalar(words: _Words, rule: ScalarRule) -> None:
 
 
 def _add_program(words: _Words, program: Program, functions: list[tuple[int, int]]) -> None:
-    words.add(program.registers, *map(len, (program.constants, program.code, program.sites)))
-    words.add(len(program.maps), *program.constants)
+    sites, site_data = _Words(), bytearray()
+    for index, site in enumerate(program.sites):
+        distance = (len(program.sites) - index) * _SITE.size + len(site_data)
+        head, data = _pack_site(site, *functions[site.function], distance)
+        sites.add_bytes(head)
+        site_data += data
+    counts = map(len, (program.constants, program.code, program.sites, program.maps))
+    words.add_packed("5H2xI", program.registers, *counts, len(site_data))
+    words.add(*program.constants)
     for name, kind, *operands in program.code:
         padded = operands + [0] * (4 - len(operands))
         mask = unsigned(-1, min(_TYPES[kind], 64))
-        words.add_bytes(struct.pack("=QHH4H", mask, _OPCODES[name], _TYPES[kind], *padded))
+        words.add_packed("Q6H", mask, _OPCODES[name], _TYPES[kind], *padded)
     for map_site in program.maps:
         _add_map(words, map_site)
-    for site in program.sites:
-        _add_site(words, site, *functions[site.function])
+    words.add_bytes(b"".join(sites.parts) + site_data)
 
 
 def _add_map(words: _Words, site: MapSite) -> None:
@@ -124,18 +134,21 @@ def _add_map(words: _Words, site: MapSite) -> None:
     words.add(*modes)
 
 
-def _add_site(words: _Words, site: Site, function: int, shared: int) -> None:
-    template, offsets, fields = bytearray(), [], []
+def _pack_site(site: Site, function: int, shared_limit: int, distance: int) -> tuple[bytes, bytes]:
+    """The Site, and the data that it finds `distance` bytes further on."""
+    blank, offsets, fields = bytearray(), [], []
     for param in site.params:
-        offsets.append(len(template))
-        fields += [(len(template) + offset, size, source) for offset, size, source in param.fields]
-        template += param.template + bytes(-len(param.template) % 8)
-    words.add(function, shared, *site.grid, *site.block, site.shared_bytes)
-    words.add(len(site.attributes), len(offsets), len(fields), len(template))
-    words.add(sum(len(param.template) for param in site.params))
-    for key, *sources in site.attributes:
-        words.add_padded((key, len(sources), *sources), 5)
-    words.add(*offsets)
-    for field in fields:
-        words.add_bytes(struct.pack("=HHH", *field))
-    words.add_bytes(bytes(template))
+        offsets.append(len(blank))
+        fields += [(len(blank) + offset, size, source) for offset, size, source in param.fields]
+        blank += param.template + bytes(-len(param.template) % 8)
+    data = _Words()
+    attributes = ((key, len(words), *words, 0, 0)[:5] for key, *words in site.attributes)
+    data.add_bytes(b"".join(struct.pack("=2B3H", *attribute) for attribute in attributes))
+    data.add_packed(f"{len(offsets)}H", *offsets)
+    data.add_bytes(b"".join(struct.pack("=3H2x", *field) for field in fields))
+    starts = itertools.accumulate(map(len, data.parts), initial=distance)
+    registers = (*site.grid, *site.block, site.shared_bytes)
+    counts = map(len, (site.attributes, offsets, fields, blank))
+    param_bytes = sum(len(param.template) for param in site.params)
+    head = _SITE.pack(function, shared_limit, *starts, *registers, *counts, param_bytes)
+    return head, b"".join(data.parts) + blank

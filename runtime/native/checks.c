@@ -50,7 +50,11 @@ static bool may_overlap(const Value *tensor, int64_t rank) {
   return false;
 }
 
-static bool check_memory(const TensorRule *rule, const Value *tensor, const DimRule *dim_rules,
+static const Term *strides_of(const Signature *signature, const TensorRule *rule) {
+  return signature->terms + rule->first_term + rule->rank;
+}
+
+static bool check_memory(const Signature *signature, const TensorRule *rule, const Value *tensor,
                          Dims *dims) {
   if (!tensor->address || tensor->address & (uint64_t)(rule->align - 1)) return false;
   if (rule->written && tensor->read_only) return false;
@@ -58,14 +62,13 @@ static bool check_memory(const TensorRule *rule, const Value *tensor, const DimR
   for (int axis = (int)rule->rank - 1; axis >= 0; axis--) {
     int64_t extent = tensor->shape[axis], stride = tensor->strides[axis];
     if (extent == 1) continue;
-    Term term = rule->strides[axis];
-    if (rule->compact) term = (Term){-1, (int64_t)span};
+    Term term = rule->compact ? (Term){-1, (int64_t)span} : strides_of(signature, rule)[axis];
     uint64_t reach;
     if (!bind(dims, term, stride) ||
         __builtin_mul_overflow(magnitude(stride), (uint64_t)(extent - 1), &reach) ||
         reach > MAX_SPAN || (span += reach) > MAX_SPAN)
       return false;
-    if (!(rule->large && term.dim >= 0 && dim_rules[term.dim].wide)) narrow_span += reach;
+    if (!(rule->large && term.dim >= 0 && signature->dims[term.dim].wide)) narrow_span += reach;
   }
   return narrow_span <= MAX_NARROW_SPAN &&
          !(rule->written && !rule->compact && may_overlap(tensor, rule->rank));
@@ -80,10 +83,11 @@ static bool valid_stride_from(int64_t least, const DimRule *rule, int64_t *strid
          *stride <= rule->max;
 }
 
-static bool bind_ignored_strides(const TensorRule *rule, const Value *tensor,
-                                 const DimRule *dim_rules, Dims *dims) {
+static bool bind_ignored_strides(const Signature *signature, const TensorRule *rule,
+                                 const Value *tensor, Dims *dims) {
+  const DimRule *dim_rules = signature->dims;
   for (int axis = 0; axis < rule->rank; axis++) {
-    Term term = rule->strides[axis];
+    Term term = strides_of(signature, rule)[axis];
     if (term.dim < 0 || dims->bound[term.dim]) continue;
     int64_t inner = 1, stride;
     bool overflow = false;
@@ -153,7 +157,8 @@ Verdict check_arguments(const Signature *signature, const Value *values, uint64_
     const Value *tensor = &values[rule->leaf];
     if (tensor->kind != rule->kind) return REFUSED;
     for (int axis = 0; axis < rule->rank; axis++)
-      if (!bind(&dims, rule->shape[axis], tensor->shape[axis])) return REFUSED;
+      if (!bind(&dims, signature->terms[rule->first_term + axis], tensor->shape[axis]))
+        return REFUSED;
     writes |= rule->written;
     writes_something |= rule->written && !is_empty(tensor, rule->rank);
   }
@@ -178,15 +183,14 @@ Verdict check_arguments(const Signature *signature, const Value *values, uint64_
   for (int64_t i = 0; i < tensor_count; i++) {
     const TensorRule *rule = &signature->tensors[i];
     const Value *tensor = &values[rule->leaf];
-    if (!is_empty(tensor, rule->rank) && !check_memory(rule, tensor, signature->dims, &dims))
+    if (!is_empty(tensor, rule->rank) && !check_memory(signature, rule, tensor, &dims))
       return REFUSED;
     variables[i] = tensor->address & -(uint64_t)rule->align;
   }
   if (memchr(dims.bound, false, (size_t)dim_count)) {
     for (int64_t i = 0; i < tensor_count; i++) {
       const TensorRule *rule = &signature->tensors[i];
-      if (!rule->compact &&
-          !bind_ignored_strides(rule, &values[rule->leaf], signature->dims, &dims))
+      if (!rule->compact && !bind_ignored_strides(signature, rule, &values[rule->leaf], &dims))
         return REFUSED;
     }
   }

@@ -111,15 +111,18 @@ bool same_framework(const ArrayType *, const ArrayType *);
 bool current_stream(const ArrayType *, int64_t device, void **stream);
 bool read_array(ArrayType *, PyObject *array, Value *);
 
-/* ---- candidate.c: a variant in one context, as _lowering.py packs it ---- */
+/* ---- candidate.c: a variant in one context, as _lowering.py packs it ----
+ *
+ * Each is one small block. A server's calls go round many variants, so it is rarely in the cache. */
 
 typedef struct {
   int64_t dim, fixed; /* dim is negative where the value is fixed */
 } Term;
 
 typedef struct {
-  int64_t leaf, kind, rank, written, align, large, compact;
-  Term shape[MAX_RANK], strides[MAX_RANK];
+  uint32_t align;
+  uint16_t leaf, kind, first_term; /* its extents, then its strides unless it is compact */
+  uint8_t rank, written, large, compact, padding[2];
 } TensorRule;
 
 typedef struct {
@@ -149,10 +152,11 @@ typedef struct {
 
 typedef struct {
   struct {
-    int64_t absent, tensors, pointers, scalars, dims, facts;
+    uint16_t absent, tensors, terms, pointers, scalars, dims, facts, padding;
   } count;
-  const int64_t *absent;
+  const uint16_t *absent;
   const TensorRule *tensors;
+  const Term *terms;
   const PointerRule *pointers;
   const ScalarRule *scalars;
   const DimRule *dims;
@@ -171,45 +175,43 @@ typedef struct {
 } MapSite;
 
 typedef struct {
-  int64_t id, count, sources[3];
+  uint8_t id, count;
+  uint16_t sources[3];
 } AttributeSource;
 
 typedef struct {
   uint16_t offset, size, source, padding;
 } Field;
 
+/* Offsets count bytes from the start of the Site. */
 typedef struct {
-  struct {
-    uint64_t function, shared_limit;
-    int64_t grid[3], block[3], shared_bytes;
-    int64_t attributes, params, fields, padded_bytes, param_bytes;
-  } head;
-  const AttributeSource *attributes;
-  const int64_t *offsets;
-  const Field *fields;
-  const char *blank_params;
+  uint64_t function;
+  uint32_t shared_limit, attributes_at, offsets_at, fields_at, blank_params_at;
+  uint16_t grid[3], block[3], shared_bytes;
+  uint16_t attributes, params, fields, padded_bytes, param_bytes, padding[2];
 } Site;
 
 typedef struct {
   struct {
-    int64_t registers, constants, code, sites, maps;
+    uint16_t registers, constants, code, sites, maps, padding;
+    uint32_t site_data_bytes;
   } count;
   const uint64_t *constants;
   const Instruction *code;
   const MapSite *maps;
-  Site *sites;
+  const Site *sites;
 } Program;
 
 typedef struct {
   struct {
-    int64_t loaded, mends_tensor_maps, variables;
+    uint16_t loaded, mends_tensor_maps, variables, registers;
   } head;
   Signature signature;
   Program guard, host;
-  int64_t registers;
   PyObject *capsule; /* borrowed: it owns this struct */
   PyObject *label;
-  char *words;
+  size_t bytes;
+  uint64_t words[];
 } Candidate;
 
 PyObject *make_candidate(PyObject *module, PyObject *args);
@@ -273,6 +275,7 @@ typedef struct {
   bool complete; /* whether a call that none of the candidates takes is a miss */
   Py_ssize_t count;
   Candidate **candidates;
+  size_t bytes_to_prefetch; /* of the first candidate */
   int64_t key[];
 } Route;
 

@@ -10,13 +10,15 @@ typedef struct {
   LaunchConfig config;
 } Queued;
 
+static const void *within(const Site *site, uint32_t offset) { return (const char *)site + offset; }
+
 static size_t queued_bytes(const Site *site) {
-  return sizeof(Queued) + (size_t)site->head.attributes * sizeof(LaunchAttribute) +
-         (size_t)site->head.padded_bytes;
+  return sizeof(Queued) + (size_t)site->attributes * sizeof(LaunchAttribute) +
+         (size_t)site->padded_bytes;
 }
 
 static char *params_of(Queued *queued) {
-  return (char *)((LaunchAttribute *)(queued + 1) + queued->site->head.attributes);
+  return (char *)((LaunchAttribute *)(queued + 1) + queued->site->attributes);
 }
 
 void queue_init(Queue *queue, bool pdl) {
@@ -61,9 +63,10 @@ static bool cluster_fits(const uint32_t cluster[3], const uint32_t grid[3]) {
 
 static bool fill_attributes(Queued *queued, const uint64_t *registers, bool pdl) {
   LaunchAttribute *attribute = (LaunchAttribute *)(queued + 1);
+  const AttributeSource *sources = within(queued->site, queued->site->attributes_at);
   queued->config.attribute_count = 0;
-  for (int64_t i = 0; i < queued->site->head.attributes; i++) {
-    const AttributeSource *source = &queued->site->attributes[i];
+  for (int64_t i = 0; i < queued->site->attributes; i++) {
+    const AttributeSource *source = &sources[i];
     *attribute = (LaunchAttribute){.id = (uint32_t)source->id};
     for (int word = 0; word < source->count; word++)
       attribute->value[word] = (uint32_t)registers[source->sources[word]];
@@ -78,9 +81,10 @@ static bool fill_attributes(Queued *queued, const uint64_t *registers, bool pdl)
 }
 
 static void fill_params(char *params, const Site *site, const uint64_t *registers) {
-  memcpy(params, site->blank_params, (size_t)site->head.padded_bytes);
-  for (int64_t i = 0; i < site->head.fields; i++) {
-    const Field field = site->fields[i];
+  const Field *fields = within(site, site->fields_at);
+  memcpy(params, within(site, site->blank_params_at), (size_t)site->padded_bytes);
+  for (int64_t i = 0; i < site->fields; i++) {
+    const Field field = fields[i];
     /* Constant sizes become single stores. Every host that CUDA runs on is little-endian. */
     if (field.size == 8)
       memcpy(params + field.offset, &registers[field.source], 8);
@@ -92,7 +96,7 @@ static void fill_params(char *params, const Site *site, const uint64_t *register
 }
 
 Verdict queue_add(Queue *queue, const Site *site, const uint64_t *registers) {
-  queue->param_bytes += site->head.param_bytes;
+  queue->param_bytes += site->param_bytes;
   if (++queue->requested > MAX_LAUNCHES || queue->param_bytes > MAX_CALL_PARAM_BYTES)
     return REFUSED;
   if (!make_room(queue, queued_bytes(site))) return UNDECIDED;
@@ -100,14 +104,14 @@ Verdict queue_add(Queue *queue, const Site *site, const uint64_t *registers) {
   LaunchConfig *config = &queued->config;
   queued->site = site;
   for (int axis = 0; axis < 3; axis++) {
-    config->grid[axis] = (uint32_t)registers[site->head.grid[axis]];
-    config->block[axis] = (uint32_t)registers[site->head.block[axis]];
+    config->grid[axis] = (uint32_t)registers[site->grid[axis]];
+    config->block[axis] = (uint32_t)registers[site->block[axis]];
   }
   if (!config->grid[0] || !config->grid[1] || !config->grid[2]) return ACCEPTED;
-  if (registers[site->head.shared_bytes] > site->head.shared_limit || !fits_limits(config) ||
+  if (registers[site->shared_bytes] > site->shared_limit || !fits_limits(config) ||
       !fill_attributes(queued, registers, queue->pdl))
     return REFUSED;
-  config->shared_bytes = (uint32_t)registers[site->head.shared_bytes];
+  config->shared_bytes = (uint32_t)registers[site->shared_bytes];
   fill_params(params_of(queued), site, registers);
   queue->used += queued_bytes(site);
   return ACCEPTED;
@@ -120,11 +124,12 @@ int queue_launch(Queue *queue, void *stream, int *done) {
     Queued *queued = (Queued *)(queue->start + offset);
     const Site *site = queued->site;
     char *params = params_of(queued);
-    for (int64_t i = 0; i < site->head.params; i++) pointers[i] = params + site->offsets[i];
+    const uint16_t *offsets = within(site, site->offsets_at);
+    for (int64_t i = 0; i < site->params; i++) pointers[i] = params + offsets[i];
     queued->config.stream = stream;
     queued->config.attributes = (LaunchAttribute *)(queued + 1);
-    int status = driver.launch(&queued->config, (void *)(uintptr_t)site->head.function,
-                               site->head.params ? pointers : NULL, NULL);
+    int status = driver.launch(&queued->config, (void *)(uintptr_t)site->function,
+                               site->params ? pointers : NULL, NULL);
     if (status) return status;
     offset += queued_bytes(site);
   }

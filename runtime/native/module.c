@@ -32,8 +32,8 @@ static uint64_t current_context(void) {
 
 static Verdict evaluate(const Candidate *candidate, const Call *call, Queue *queue, bool launch) {
   uint64_t on_stack[REGISTERS_ON_STACK], *registers = on_stack;
-  if (candidate->registers > REGISTERS_ON_STACK &&
-      !(registers = malloc((size_t)candidate->registers * sizeof *registers)))
+  if (candidate->head.registers > REGISTERS_ON_STACK &&
+      !(registers = malloc((size_t)candidate->head.registers * sizeof *registers)))
     return UNDECIDED;
   const Signature *signature = &candidate->signature;
   Verdict verdict = check_arguments(signature, call->values, registers);

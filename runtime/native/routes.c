@@ -5,7 +5,7 @@
  * key's region, and the lowest part keeps the key, so an entry never goes wrong. */
 #include "launcher.h"
 
-enum { KEY_HEAD = 2, MAX_ROUTES = 1 << 16 };
+enum { KEY_HEAD = 2, MAX_ROUTES = 1 << 16, CACHE_LINE = 64, MAX_PREFETCH = 1024 };
 
 /* The twin of `feature_value` in _dispatch.py. */
 static int64_t feature_of(const Value *value, int part) {
@@ -51,7 +51,11 @@ static Route **find_slot(const Routes *routes, uint64_t hash, const int64_t *key
 const Route *routes_find(const Routes *routes, const Call *call, uint64_t current_context) {
   if (!routes->count) return NULL;
   int64_t key[KEY_HEAD + MAX_FEATURES];
-  return *find_slot(routes, make_key(routes, call, current_context, key), key);
+  const Route *route = *find_slot(routes, make_key(routes, call, current_context, key), key);
+  /* Fetched together, its lines cost about one cache miss instead of one each. */
+  for (size_t offset = 0; route && offset < route->bytes_to_prefetch; offset += CACHE_LINE)
+    __builtin_prefetch((const char *)route->candidates[0] + offset);
+  return route;
 }
 
 static void free_route(Route *route) {
@@ -157,6 +161,10 @@ int routes_add(Routes *routes, const Call *call, uint64_t current_context, void 
     }
     Py_INCREF(candidate->capsule);
     route->candidates[route->count] = candidate;
+  }
+  if (count) {
+    size_t whole = route->candidates[0]->bytes;
+    route->bytes_to_prefetch = whole < MAX_PREFETCH ? whole : MAX_PREFETCH;
   }
   Route **slot = find_slot(routes, route->hash, route->key);
   routes->count += !*slot;

@@ -48,10 +48,11 @@ def subset(
     warn: Callable[[str], None],
 ) -> Store:
     """Only entries go. Interfaces stay, so what needed `select` in the whole still does."""
+    names = matching_names(only, list(store.manifest.kernels))
+    contents = contents_of(store, names.__contains__)  # This also refuses one shard of a build.
     if not (only or targets or calls):
         return store
-    names = matching_names(only, list(store.manifest.kernels))
-    parts = _on_targets(contents_of(store, names.__contains__).parts, targets)
+    parts = _on_targets(contents.parts, targets)
     if calls:
         needed = needed_by_calls(calls, store, _composed(store, parts), names, warn)
         parts = [

@@ -198,3 +198,8 @@ def test_wrong_usage_writes_nothing(bundle, tmp_path, form, out, options, messag
 def test_a_folder_with_no_bundle_is_named(tmp_path):
     error = refused(tmp_path, "tar", tmp_path / "k.tar", status=1)
     assert f"Cannot open a bundle at {tmp_path}" in error
+
+
+def test_one_shard_of_a_build_is_not_shipped(tmp_path):
+    run_builder("build", SPECS / "shift.yaml", "--shard", "1/2", "--out", tmp_path / "shard")
+    assert "builder merge" in refused(tmp_path / "shard", "tar", tmp_path / "k.tar", status=1)

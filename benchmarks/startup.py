@@ -21,7 +21,7 @@ from benchmarks.timing import verdict  # noqa: E402
 
 # torch starts CUDA and makes the tensors whoever launches, so that part is timed by itself.
 CHILD = """
-import sys, time, torch
+import sys, time, {imports}
 start = time.perf_counter()
 shapes = (8, {hidden}), ({hidden},), (8, {hidden})
 x, weight, out = (torch.ones(shape, dtype=torch.bfloat16).cuda() for shape in shapes)
@@ -34,14 +34,18 @@ done = time.perf_counter()
 assert out.cpu().eq(1).all()
 print(ready - start, done - ready)
 """
-LAUNCHES = {
-    "Cubinet": "import runtime; runtime.load(sys.argv[1])['rmsnorm'](x, weight, out)",
-    "NVIDIA's export": "import tvm_ffi; m = tvm_ffi.load_module(sys.argv[2]); m.rmsnorm(x, weight, out)",
+OURS = "import runtime; runtime.load(sys.argv[1])['rmsnorm'](x, weight, out)"
+EXPORT = "import tvm_ffi; peer = tvm_ffi.load_module(sys.argv[2]); peer.rmsnorm(x, weight, out)"
+# name: (what is imported with torch, the launch). torch 2.13 imports the bindings; 2.11 does not.
+CASES = {
+    "NVIDIA's export": ("torch", EXPORT),
+    "Cubinet": ("torch", OURS),
+    "Cubinet, bindings already in": ("torch, cuda.bindings.driver", OURS),
 }
 
 
-def run_child(launch: str, bundle: Path, peer: Path) -> list[float]:
-    source = CHILD.format(hidden=export_peer.HIDDEN, launch=launch)
+def run_child(imports: str, launch: str, bundle: Path, peer: Path) -> list[float]:
+    source = CHILD.format(hidden=export_peer.HIDDEN, imports=imports, launch=launch)
     command = [sys.executable, "-c", source, str(bundle), str(peer / "rmsnorm.so")]
     env = {**os.environ, "PYTHONPATH": f"{ROOT}:{peer}"}
     result = subprocess.run(command, env=env, stdout=subprocess.PIPE, check=True, timeout=300)
@@ -54,21 +58,22 @@ def main() -> None:
     parser.add_argument("--rounds", type=int, default=5)
     args = parser.parse_args()
     compileall.compile_dir(ROOT / "runtime", quiet=1)  # As pip does for an installed package.
-    samples: dict[str, list[list[float]]] = {name: [] for name in LAUNCHES}
+    samples: dict[str, list[list[float]]] = {name: [] for name in CASES}
     with tempfile.TemporaryDirectory() as scratch:
         peer = export_peer.unpack(args.bundles / "peer", Path(scratch))
         for _ in range(args.rounds):
-            for name, launch in LAUNCHES.items():
-                samples[name].append(run_child(launch, args.bundles / "shipped", peer))
+            for name, case in CASES.items():
+                samples[name].append(run_child(*case, args.bundles / "shipped", peer))
     print(f"ms, the median of {args.rounds} processes: torch's CUDA start, the launcher, both")
-    medians = []
+    medians = {}
     for name, runs in samples.items():
         columns = (*zip(*runs, strict=True), list(map(sum, runs)))
-        medians.append([statistics.median(column) for column in columns])
-        print(f"  {name:16}" + "".join(f"{value:9.1f}" for value in medians[-1]))
-    ours, theirs = medians
-    print(f"  the launcher's part: {verdict(ours[1] / theirs[1], 0.5)}")
-    print(f"  with torch's start:  {verdict(ours[2] / theirs[2], 0.5)}")
+        medians[name] = [statistics.median(column) for column in columns]
+        print(f"  {name:30}" + "".join(f"{value:9.1f}" for value in medians[name]))
+    _, theirs, their_whole = medians.pop("NVIDIA's export")
+    for name, (_, ours, our_whole) in medians.items():
+        print(f"  {name} / export: {verdict(ours / theirs, 0.5)}")
+        print(f"    counting torch's start too: {verdict(our_whole / their_whole, 0.5)}")
     jit = json.loads((args.bundles / "peer/jit_seconds.json").read_text())
     print(
         f"  The JIT, on the build machine: {1000 * jit['import']:.0f} ms to import the DSL, and "

@@ -60,6 +60,13 @@ def feature_value(values: Values, leaf: str, part: int) -> int:
     )
 
 
+def features_of(value: Value) -> object:
+    """Equal for two values whose features are all equal."""
+    if isinstance(value, Tensor):
+        return value.dtype, value.shape
+    return float if isinstance(value, float) else value
+
+
 def wrong_assumption(variant: Variant, device: Device) -> str:
     for fact, assumed in variant._entry.assumes.items():
         if (actual := device_fact(device, fact)) != assumed:

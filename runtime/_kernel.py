@@ -4,14 +4,22 @@ The native base class takes a call whole when it has a route for it. All else co
 calls, refusals, other frameworks' arrays, and every call under the Python evaluator.
 """
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from typing import TYPE_CHECKING, Any, NamedTuple
 
 from ._call import Call, UnreadableArgument, usage
 from ._calls import describe_call
 from ._contexts import Context, current_context_id, find_context
 from ._device import describe_device
-from ._dispatch import Choice, DescribedPlace, Place, Shortlist, first_to_accept, shortlist
+from ._dispatch import (
+    Choice,
+    DescribedPlace,
+    Place,
+    Shortlist,
+    features_of,
+    first_to_accept,
+    shortlist,
+)
 from ._driver import driver, raise_if_halted
 from ._errors import CallError, DeviceError, Error
 from ._extension import native
@@ -25,6 +33,8 @@ from ._selection import Selection, complete, is_selected, narrow
 from ._settings import Settings
 from ._tensor import Tensor
 
+_SHORTLISTS_TO_KEEP = 256
+
 if TYPE_CHECKING or native is None:
 
     class _Launcher:
@@ -36,8 +46,12 @@ if TYPE_CHECKING or native is None:
             """Whether a variant takes this call. It needs no stream, and launches nothing."""
             return bool(self._supports_in_python(args, kwargs))
 
-        def __getattr__(self, name: str) -> Any:
-            raise AttributeError(name)
+        _configure: Callable[..., None]
+        _launch: Callable[..., bool]
+        _add_route: Callable[..., None]
+        _call_in_python: Any
+        _supports_in_python: Any
+
 else:
     _Launcher = native.Launcher
 
@@ -57,6 +71,7 @@ class Kernel(_Launcher):
         self._settings = settings
         self._selection = selection
         self._narrowed: dict[str, Kernel] = {}
+        self._shortlists: dict[tuple[object, ...], Shortlist] = {}
         if native:
             arguments = family.interface.arguments
             layout = tuple((a.name, a.kind, a.optional, a.items) for a in arguments)
@@ -132,10 +147,16 @@ class Kernel(_Launcher):
 
     def _shortlist(self, call: Call, place: Place) -> Shortlist:
         family, device = self._family, place.device
-        selection = complete(family, self._selection)
-        preferences = self._settings.preferences(family.name, device.name)
-        targets = runnable_targets(family, place)
-        return shortlist(family, selection, call.values, targets, device, preferences)
+        key = (place, *map(features_of, call.values.values()))
+        if (found := self._shortlists.get(key)) is None:
+            selection = complete(family, self._selection)
+            preferences = self._settings.preferences(family.name, device.name)
+            targets = runnable_targets(family, place)
+            found = shortlist(family, selection, call.values, targets, device, preferences)
+            if len(self._shortlists) >= _SHORTLISTS_TO_KEEP:
+                self._shortlists.clear()
+            self._shortlists[key] = found
+        return found
 
     def _decide(self, call: Call, place: Place, encode: Encoder = encode_nothing) -> Choice:
         variants = self._shortlist(call, place).variants

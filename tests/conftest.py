@@ -3,6 +3,7 @@
 import ctypes
 import fcntl
 import os
+from pathlib import Path
 
 import pytest
 
@@ -14,6 +15,8 @@ from tests.support.recording_driver import RecordingDriver, compile_driver
 @pytest.fixture(scope="session")
 def run_folder(tmp_path_factory):
     """One folder for the whole run, which xdist's workers share."""
+    if inherited := os.environ.get("CUBINET_TEST_RUN"):  # A test runs pytest again.
+        return Path(inherited)
     base = tmp_path_factory.getbasetemp()
     return base.parent if "PYTEST_XDIST_WORKER" in os.environ else base
 

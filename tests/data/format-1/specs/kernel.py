@@ -1,0 +1,100 @@
+"""Copies a matrix tile by tile through shared memory, with TMA.
+
+A cluster of two blocks moves each tile. Each loads one half and multicasts it to both, and then
+stores the half that the other loaded.
+"""
+
+import cutlass
+from cuda.bindings.driver import CUstream
+from cutlass import cute
+from cutlass.cute.nvgpu import cpasync
+
+CLUSTER = 2
+BOTH_BLOCKS = 0b11
+WARP = 32
+
+
+class TileCopy:
+    def __init__(self, tile_rows: int, tile_columns: int) -> None:
+        self.tile_rows = tile_rows
+        self.half = (tile_rows // CLUSTER, tile_columns)
+
+    def half_layout(self) -> cute.Layout:
+        return cute.make_layout(self.half, stride=(self.half[1], 1))
+
+    @cute.jit
+    def __call__(self, src: cute.Tensor, dst: cute.Tensor, stream: CUstream) -> None:
+        layout = self.half_layout()
+        load, source = cpasync.make_tiled_tma_atom(
+            cpasync.CopyBulkTensorTileG2SMulticastOp(), src, layout, self.half
+        )
+        store, target = cpasync.make_tiled_tma_atom(
+            cpasync.CopyBulkTensorTileS2GOp(), dst, layout, self.half
+        )
+        rows, columns = src.shape
+        self.kernel(load, source, store, target, src.element_type).launch(
+            grid=(
+                cute.ceil_div(rows, self.tile_rows) * CLUSTER,
+                cute.ceil_div(columns, self.half[1]),
+                1,
+            ),
+            block=(WARP, 1, 1),
+            cluster=(CLUSTER, 1, 1),
+            stream=stream,
+            use_pdl=True,
+        )
+
+    def partition(
+        self, atom: cute.CopyAtom, matrix: cute.Tensor, shared: cute.Tensor, half: cutlass.Int32
+    ) -> tuple[cute.Tensor, cute.Tensor]:
+        """One half of this cluster's tile, in shared and in global memory, as TMA takes them."""
+        row, column, _ = cute.arch.block_idx()
+        tile = cute.local_tile(matrix, self.half, (row - row % CLUSTER + half, column))
+        in_shared, in_global = cpasync.tma_partition(
+            atom,
+            0,
+            cute.make_layout(1),
+            cute.group_modes(shared[None, None, half], 0, 2),
+            cute.group_modes(tile, 0, 2),
+        )
+        return in_shared, in_global
+
+    @cute.kernel
+    def kernel(
+        self,
+        load: cute.CopyAtom,
+        source: cute.Tensor,
+        store: cute.CopyAtom,
+        target: cute.Tensor,
+        dtype: cutlass.Constexpr,
+    ) -> None:
+        rank = cute.arch.block_idx_in_cluster()
+        rows, columns = self.half
+        layout = cute.make_layout((rows, columns, CLUSTER), stride=(columns, 1, rows * columns))
+        allocator = cutlass.memory.SmemAllocator()
+        shared = allocator.allocate_tensor(dtype, layout, byte_alignment=128)
+        arrived = allocator.allocate_array(cutlass.Int64, 1)
+
+        with cute.arch.elect_one():
+            cute.arch.mbarrier_init(arrived, 1)
+            cute.arch.mbarrier_init_fence()
+            cute.arch.mbarrier_arrive_and_expect_tx(arrived, cute.size_in_bytes(dtype, layout))
+        # The peer's barrier must be ready before a multicast reaches it.
+        cute.arch.cluster_arrive()
+        cute.arch.cluster_wait()
+        cute.arch.griddepcontrol_wait()
+
+        in_shared, in_global = self.partition(load, source, shared, rank)
+        mask = cutlass.Int16(BOTH_BLOCKS)
+        cute.copy(load, in_global, in_shared, tma_bar_ptr=arrived, mcast_mask=mask)
+        cute.arch.mbarrier_wait(arrived, 0)
+        cute.arch.griddepcontrol_launch_dependents()
+        cute.arch.cluster_arrive()
+
+        in_shared, in_global = self.partition(store, target, shared, 1 - rank)
+        with cute.arch.elect_one():
+            cute.copy(store, in_shared, in_global)
+            cute.arch.cp_async_bulk_commit_group()
+            cute.arch.cp_async_bulk_wait_group(0)
+        # Neither block may leave while its multicast is still on the way to the other.
+        cute.arch.cluster_wait()

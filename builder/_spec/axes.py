@@ -2,11 +2,15 @@
 
 import keyword
 import math
+import re
 import unicodedata
+from collections.abc import Iterator
 from typing import Any
 
-from runtime._dtypes import DType, find_dtype
+from runtime._dtypes import SPELLINGS, DType, find_dtype
+from runtime._errors import did_you_mean
 
+from .expressions import MAX_LENGTH
 from .formulas import read_text
 from .model import AxisSpec
 from .nodes import Node
@@ -17,6 +21,7 @@ _BUILT_IN = ("target", "sm", "true", "false", "null", "_")
 # These name dtypes only on an axis that holds nothing else.
 _ALSO_ENGLISH = ("half", "float", "double", "short", "int", "long", "boolean")
 _OLD_BOOLEANS = ("yes", "no", "on", "off")
+_ARITHMETIC = re.compile(r"\d[\d. ]*(_|\*\*?|<<|\+|//?)[\d_.*<+/ ]+")
 
 
 def check_name(name: str, node: Node, in_expressions: bool = True) -> None:
@@ -27,7 +32,7 @@ def check_name(name: str, node: Node, in_expressions: bool = True) -> None:
 
 
 def read_literal(node: Node, english_dtypes: bool, depth: int = 0) -> Any:
-    value = node.value
+    value = node.as_scalar()
     if isinstance(value, list) and depth < _MAX_NESTING:
         return tuple(read_literal(item, english_dtypes, depth + 1) for item in node.as_list())
     if isinstance(value, dict) and "text" in value:
@@ -36,11 +41,28 @@ def read_literal(node: Node, english_dtypes: bool, depth: int = 0) -> Any:
         raise node.expected("a number, a boolean, a dtype, text, null or a short list of those")
     elif isinstance(value, str) and (english_dtypes or value.lower() not in _ALSO_ENGLISH):
         value = find_dtype(value) or value
-    if isinstance(value, str) and not value.isprintable():
-        raise node.expected("text on one line")
+    if isinstance(value, str) and not (value.isprintable() and len(value) <= MAX_LENGTH):
+        raise node.expected(f"text on one line, of at most {MAX_LENGTH} characters")
     if isinstance(value, float) and not math.isfinite(value):
         raise node.expected("a finite number")
     return value
+
+
+def _doubts(items: list[Node], values: list[Any]) -> Iterator[str]:
+    """Text that was probably meant as something else."""
+    texts = [i for i, v in zip(items, values, strict=True) if isinstance(v, str) and not i.quoted]
+    has_dtypes = any(isinstance(value, DType) for value in values)
+    only_answers = all(item.text.lower() in _OLD_BOOLEANS for item in items)
+    for item in texts[:1] if only_answers else texts:
+        if only_answers:
+            doubt = "not a boolean. Write true and false."
+        elif _ARITHMETIC.fullmatch(item.text):
+            doubt = "since an axis value is never computed. Write the number in plain digits."
+        elif has_dtypes and (hint := did_you_mean(item.text, SPELLINGS)):
+            doubt = f"not a dtype.{hint}"
+        else:
+            continue
+        yield f"{item.place}: '{item.text}' is text, {doubt} Use quotes if text is meant."
 
 
 def read_axis(name: str, node: Node, tunes: bool, warnings: list[str]) -> AxisSpec:
@@ -63,11 +85,7 @@ def read_axis(name: str, node: Node, tunes: bool, warnings: list[str]) -> AxisSp
         if (key := value.name if isinstance(value, DType) else value) in seen:
             raise item.place.error(f"the value {as_stored(value)} is listed twice. Keep one.")
         seen.add(key)
-    if all(item.text.lower() in _OLD_BOOLEANS and not item.quoted for item in items):
-        warnings.append(
-            f"{node.place}: '{items[0].text}' is text, not a boolean. Write true and false, or "
-            "use quotes if text is meant."
-        )
+    warnings += _doubts(items, values)
     return AxisSpec(name, tuple(values), tunes, node.place)
 
 

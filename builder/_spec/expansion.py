@@ -11,9 +11,9 @@ from runtime._index import Interface
 from runtime._targets import Target
 
 from .formulas import Formula
-from .interface import make_interface
+from .interface import axes_behind, make_interface
 from .jobs import Job, Recipe
-from .model import Spec
+from .model import Spec, walk_args
 from .scope import VariantScope
 from .signature import SignatureBuilder
 from .values import as_stored
@@ -57,6 +57,8 @@ def _environment(spec: Spec, scope: VariantScope) -> dict[str, str]:
     for name, formula in spec.env.items():
         if name in _OWN_VARIABLES:
             raise formula.error("the builder sets this variable itself. Remove it", scope)
+        if name in ("PYTHONPATH", "PYTHONHOME"):
+            raise formula.error("the cache could not follow this. Set it in the shell", scope)
         if not re.fullmatch(r"[A-Za-z_]\w*", name, re.ASCII):
             raise formula.error("expected the name of an environment variable", scope)
     return {name: _setting(formula, scope) for name, formula in sorted(spec.env.items())}
@@ -75,10 +77,26 @@ def _pdl_waiver(spec: Spec, scope: VariantScope) -> bool | tuple[str, ...]:
     return (waiver,) if isinstance(waiver, str) else waiver
 
 
-def _job(spec: Spec, target: Target, scope: VariantScope, order: int) -> Job:
-    builder = SignatureBuilder(scope)
-    bindings = tuple(builder.bind(arg) for arg in spec.args)
-    signature, guard = builder.finish()
+class _Calls:
+    """Evaluates `args`, `dims` and `when` once for all variants that agree on the axes they use."""
+
+    def __init__(self, spec: Spec) -> None:
+        keys = [arg.keys for arg, _ in walk_args(spec.args)] + [d.keys for d in spec.dims.values()]
+        self._axes = axes_behind(spec, [*spec.when, *(f for each in keys for f in each.values())])
+        self._known: dict[tuple[Any, ...], tuple[Any, Any, Any]] = {}
+
+    def of(self, scope: VariantScope) -> tuple[Any, Any, Any]:
+        """The bindings, the signature and the guard."""
+        key = (scope["target"], *(scope.axes[axis] for axis in self._axes))
+        if key not in self._known:
+            builder = SignatureBuilder(scope)
+            bindings = tuple(builder.bind(arg) for arg in scope.spec.args)
+            self._known[key] = (bindings, *builder.finish())
+        return self._known[key]
+
+
+def _job(spec: Spec, target: Target, scope: VariantScope, order: int, calls: _Calls) -> Job:
+    bindings, signature, guard = calls.of(scope)
     init = None if spec.init is None else {k: f.fixed(scope) for k, f in spec.init.items()}
     return Job(
         kernel=spec.name,
@@ -86,6 +104,7 @@ def _job(spec: Spec, target: Target, scope: VariantScope, order: int) -> Job:
         params={axis: as_stored(value) for axis, value in scope.axes.items()},
         order=order,
         spec_path=spec.place.path,
+        folder=spec.folder,
         recipe=Recipe(spec.entry, init, bindings, signature, guard, _pdl_waiver(spec, scope)),
         options=_options(spec, scope),
         env=_environment(spec, scope),
@@ -131,6 +150,7 @@ def expand(spec: Spec) -> Expansion:
     preferred = [a.name for a in spec.axes if a.tunes and a.name in spec.defaults]
     kept.sort(key=lambda item: sum(item[1].axes[a] != spec.defaults[a] for a in preferred))
     counters = {target: itertools.count() for target in spec.targets}
-    jobs = [_job(spec, target, scope, next(counters[target])) for target, scope in kept]
+    calls = _Calls(spec)
+    jobs = [_job(spec, target, scope, next(counters[target]), calls) for target, scope in kept]
     jobs.sort(key=lambda job: (spec.targets.index(job.target), job.order))
     return Expansion(spec, make_interface(spec, jobs), jobs)

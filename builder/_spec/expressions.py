@@ -5,7 +5,7 @@ import warnings
 from collections.abc import Callable, Collection, Mapping
 from typing import Any
 
-from runtime._dtypes import DTYPES, find_dtype
+from runtime._dtypes import SPELLINGS, find_dtype
 from runtime._errors import did_you_mean
 
 from . import operators
@@ -117,7 +117,7 @@ class _Compiler:
             return lambda scope: scope[name]
         constant = _WORDS.get(name, find_dtype(name))
         if constant is None and name not in _WORDS:
-            hint = did_you_mean(name, [*self._known, *DTYPES])
+            hint = did_you_mean(name, [*self._known, *SPELLINGS])
             raise Invalid(
                 f"unknown name '{name}'; expected a dtype or one of {', '.join(self._known)}."
                 f"{hint} For literal text, write {{text: {name}}}, or '{name}' in an expression"

@@ -1,11 +1,12 @@
 """A value in a spec, ready to be evaluated for each variant and checked for its type."""
 
+import os
 import re
 from collections.abc import Callable, Collection
 from dataclasses import dataclass
 from typing import Any
 
-from runtime._dtypes import DTYPES, DType, find_dtype
+from runtime._dtypes import DTYPES, SPELLINGS, DType, find_dtype
 from runtime._errors import did_you_mean
 
 from .._errors import SpecError
@@ -17,7 +18,8 @@ from .values import Invocation, Late, Reference, shown, variables_in
 MAX_VALUE_SIZE = 20_000  # `let` names that double each other must not fill the memory
 _DOTTED = r"[^\W\d]\w*(?:\.[^\W\d]\w*)*"
 _REFERENCE = re.compile(rf"(.+\.py|{_DOTTED}) *: *({_DOTTED})")
-_FORMS = {
+_ATOMS = frozenset((int, bool, float, str, DType))
+FORMS = {
     "text": ("text",),
     "list": ("list",),
     "import": ("import", "attribute"),
@@ -37,10 +39,12 @@ class Formula:
     def __call__(self, scope: Scope) -> Any:
         try:
             value = self.evaluate(scope)
-            if type(value) not in (int, bool, DType):
+            if type(value) not in _ATOMS:
                 _measure(value, MAX_VALUE_SIZE, 200)
         except Invalid as problem:
             raise self.error(str(problem), scope) from None
+        except RecursionError:
+            raise self.error("with the names it uses, this is nested too deeply", scope) from None
         return value
 
     def error(self, problem: str, scope: Scope) -> SpecError:
@@ -78,7 +82,8 @@ class Formula:
         value = self(scope)
         dtype = find_dtype(value) if isinstance(value, (str, DType)) else None
         if dtype is None or dtype.name not in allowed:
-            hint = did_you_mean(value, allowed) if isinstance(value, str) else ""
+            spellings = [word for word, known in SPELLINGS.items() if known.name in allowed]
+            hint = did_you_mean(value, spellings) if isinstance(value, str) else ""
             expected = f"expected a dtype ({', '.join(allowed)})"
             raise self.error(f"{expected}, got {shown(value)}.{hint}", scope)
         return dtype
@@ -95,7 +100,10 @@ def _measure(value: Any, budget: int, depth: int) -> int:
         value = (value.args, value.kwargs)
     if type(value) in (tuple, list, dict):
         for item in value.values() if isinstance(value, dict) else value:
-            budget = _measure(item, budget, depth - 1) if depth else -1
+            if depth == 0:
+                budget = 0
+            else:
+                budget = budget - 1 if type(item) in _ATOMS else _measure(item, budget, depth - 1)
     if budget <= 0:
         raise Invalid(f"the value has more than {MAX_VALUE_SIZE} parts, or is nested too deeply")
     return budget - 1
@@ -107,12 +115,15 @@ def read_reference(node: Node) -> Reference:
     if match is None:
         raise node.expected(what)
     module = match[1].strip().replace("\\", "/")
-    if module.endswith(".py") and not (node.place.path.parent / module).is_file():
-        files = [path.name for path in node.place.path.parent.glob("*.py")]
+    folder = node.place.path.parent
+    if module.endswith(".py") and not os.path.isfile(folder / module):
+        files = [path.name for path in folder.glob("*.py")]
         raise node.place.error(
             f"expected the file {module} beside the spec, but there is none."
             + did_you_mean(module, files)
         )
+    if os.path.isabs(module):  # A farm's workers have the files under another root.
+        module = os.path.relpath(module, folder.resolve())
     return Reference(module, match[2])
 
 
@@ -142,11 +153,12 @@ def _compile(node: Node, known: Collection[str], used: set[str]) -> Evaluate:
     if isinstance(node.value, list):
         return sequence(node)
     if not isinstance(node.value, dict):
-        return lambda scope: node.value
-    form = next((form for form in _FORMS if form in node.value), None)
+        constant = node.as_scalar()
+        return lambda scope: constant
+    form = next((form for form in FORMS if form in node.value), None)
     if form is None:
         return mapping(node)
-    keys = node.as_mapping(_FORMS[form])
+    keys = node.as_mapping(FORMS[form])
     if form == "text":
         text = read_text(keys["text"])
         return lambda scope: text

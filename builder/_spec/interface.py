@@ -30,7 +30,7 @@ def _visible(spec: Spec) -> Visible:
     ]
 
 
-def _axes_behind(spec: Spec, formulas: Iterable[Formula]) -> set[str]:
+def axes_behind(spec: Spec, formulas: Iterable[Formula]) -> set[str]:
     names: set[str] = set()
     pending = list(formulas)
     while pending:
@@ -81,7 +81,7 @@ def _inferred_axes(spec: Spec) -> set[str]:
     visible = _visible(spec)
     shown = ("shape", "count", *TENSOR_KINDS)
     formulas = [f for arg, ifs in visible for f in (*ifs, *map(arg.keys.get, shown)) if f]
-    inferred = _axes_behind(spec, formulas)
+    inferred = axes_behind(spec, formulas)
     axes = [axis for axis in spec.axes if axis.name in inferred]
     others = {axis.name: axis.values[0] for axis in spec.axes}
     for target in spec.targets:

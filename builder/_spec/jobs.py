@@ -53,15 +53,12 @@ class Job:
     target: Target
     params: dict[str, Any]
     order: int
-    spec_path: Path
+    spec_path: Path  # as it was typed
+    folder: Path
     recipe: Recipe
     options: tuple[str, ...]
     env: dict[str, str]
     device: dict[str, int]
-
-    @property
-    def folder(self) -> Path:
-        return self.spec_path.absolute().parent
 
     def __str__(self) -> str:
         return variant_label(self.kernel, self.params, self.target)

@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator
 from dataclasses import dataclass
+from pathlib import Path
 from typing import Any
 
 from runtime._index import TENSOR_KINDS
@@ -58,6 +59,7 @@ def walk_args(
 class Spec:
     name: str
     place: Place
+    folder: Path  # with no link or `..` in it, so that its files have one name
     sha256: str  # of its file
     lines: dict[str, int]
     entry: Reference

@@ -1,9 +1,10 @@
 """Reads YAML into nodes that know their line. Scalars follow YAML 1.2, and no tag is obeyed."""
 
 import codecs
+import contextlib
 import re
 from collections.abc import Collection, Iterator
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
@@ -15,11 +16,14 @@ from .._errors import SpecError
 
 MAX_FILE_BYTES = 1 << 20
 MAX_NESTING = 32
-MAX_NODES = 200_000  # with every alias expanded
+MAX_NODES = 200_000  # in a file, with every alias expanded
+_CHARACTERS_PER_NODE = 8  # long text counts for more, since each alias of it is parsed anew
 
 _INTEGER = re.compile(r"[-+]?[0-9]{1,40}|0o[0-7]{1,44}|0x[0-9a-fA-F]{1,32}")
+_LEADING_ZERO = re.compile(r"[-+]?0[0-9]+")
 _FLOAT = re.compile(r"[-+]?(\.[0-9]+|[0-9]+(\.[0-9]*)?)([eE][-+]?[0-9]+)?")
 _SPECIAL_FLOAT = re.compile(r"[-+]?\.(inf|Inf|INF)|\.(nan|NaN|NAN)")
+_COMMA_HINT = " Inside {...} a comma starts the next key: put lists in [...], and text in quotes."
 _WORDS = {
     **dict.fromkeys(("true", "True", "TRUE"), True),
     **dict.fromkeys(("false", "False", "FALSE"), False),
@@ -53,13 +57,16 @@ class Node:
     def shown(self) -> str:
         if isinstance(self.value, (list, dict)):
             return "a list" if isinstance(self.value, list) else "a mapping"
-        return f"'{self.text}'"
+        return f"'{self.text:.200}'"
 
     def expected(self, what: str, hint: str = "") -> SpecError:
         return self.place.error(f"expected {what}, got {self.shown}.{hint}")
 
     def _child(self, node: "Node", name: str) -> "Node":
-        return replace(node, place=replace(node.place, key=name))
+        return node.at(Place(node.place.path, node.place.line, name))
+
+    def at(self, place: Place) -> "Node":
+        return Node(place, self.value, self.text, self.quoted, self.size, self.height)
 
     def as_list(self) -> list["Node"]:
         """A single value counts as a list of one."""
@@ -74,10 +81,19 @@ class Node:
         children = {key: self._child(node, prefix + key) for key, node in self.value.items()}
         for key, child in children.items():
             if keys is not None and key not in keys:
+                expected = f"one of {', '.join(keys)}" if keys else "none here"
                 raise child.place.error(
-                    f"unknown key; expected one of {', '.join(keys)}.{did_you_mean(key, keys)}"
+                    f"unknown key; expected {expected}.{did_you_mean(key, keys)}"
                 )
         return children
+
+    def as_scalar(self) -> Any:
+        if type(self.value) is int and _LEADING_ZERO.fullmatch(self.text):
+            raise self.expected(
+                "a number with no leading zero",
+                " A comma starts the next item, so write 4096 and not 4,096; octal is 0o17.",
+            )
+        return self.value
 
     def as_text(self, what: str = "text") -> str:
         if isinstance(self.value, (list, dict)) or not self.text.strip():
@@ -100,6 +116,7 @@ class _Composer:
         self._path = path
         self._events = events
         self._anchors: dict[str, Node] = {}
+        self._size = 0
 
     def documents(self) -> Iterator[Node]:
         for event in self._events:
@@ -125,7 +142,8 @@ class _Composer:
             node = self._scalar(event, place, in_flow)
         else:
             node = self._collection(event, place, depth)
-        if node.size > MAX_NODES or depth + node.height - 1 > MAX_NESTING:
+        self._size += 1 if isinstance(event, yaml.CollectionStartEvent) else node.size
+        if self._size > MAX_NODES or depth + node.height - 1 > MAX_NESTING:
             raise place.error(
                 f"with its aliases expanded, this passes the limit of {MAX_NODES} values or "
                 f"{MAX_NESTING} levels."
@@ -141,7 +159,8 @@ class _Composer:
                 f"the expression '{text}' was cut at a comma, which inside {{...}} or [...] "
                 f'starts the next item. Put it in quotes: "{text}, ...)".'
             )
-        return Node(place, text if quoted else scalar_value(text), text, quoted)
+        size = 1 + len(text) // _CHARACTERS_PER_NODE
+        return Node(place, text if quoted else scalar_value(text), text, quoted, size)
 
     def _collection(self, start: Any, place: Place, depth: int) -> Node:
         items: list[Node] = []
@@ -152,13 +171,14 @@ class _Composer:
         size = 1 + sum(item.size for item in items)
         height = 1 + max((item.height for item in items), default=0)
         if isinstance(start, yaml.MappingStartEvent):
-            return Node(place, self._pairs(items, lines), size=size, height=height)
+            pairs = self._pairs(items, lines, bool(start.flow_style))
+            return Node(place, pairs, size=size, height=height)
         for item in items:
             if _is_blank(item):
                 raise item.place.error("this list item has no value. Give it one, or remove it.")
         return Node(place, items, size=size, height=height)
 
-    def _pairs(self, items: list[Node], lines: list[int]) -> dict[str, Node]:
+    def _pairs(self, items: list[Node], lines: list[int], in_flow: bool) -> dict[str, Node]:
         pairs: dict[str, Node] = {}
         written: dict[str, int] = {}
         for key, value, line in zip(items[::2], items[1::2], lines[::2], strict=True):
@@ -167,15 +187,16 @@ class _Composer:
             if name in written:
                 raise place.error(f"duplicate key; it is also on line {written[name]}. Keep one.")
             if _is_blank(value):
-                hint = " A colon needs a space after it." if ":" in name else ""
+                hint = _COMMA_HINT if in_flow else " An empty mapping is written {}."
+                hint = " A colon needs a space after it." if ":" in name else hint
                 raise place.error(f"this key has no value. Give it one, or remove it.{hint}")
             written[name] = line
             if name == "<<" and not key.quoted:
-                for source in replace(value, place=place).as_list():
+                for source in value.at(place).as_list():
                     for merged, node in source.as_mapping().items():
                         pairs.setdefault(merged, node)
             else:
-                pairs[name] = replace(value, place=place)
+                pairs[name] = value.at(place)
         return pairs
 
 
@@ -190,7 +211,8 @@ def _decode(content: bytes, path: Path) -> str:
     except UnicodeDecodeError as error:
         line = content.count(b"\n", 0, error.start) + 1
         raise Place(path, line).error("this is not UTF-8 text. Save the file as UTF-8.") from None
-    return text.replace("\r\n", "\n").replace("\r", "\n")
+    # Files that were joined keep the byte-order mark of each.
+    return text.replace("\r\n", "\n").replace("\r", "\n").replace("\n\ufeff", "\n")
 
 
 def _syntax_error(error: yaml.YAMLError, text: str, path: Path) -> SpecError:
@@ -202,12 +224,30 @@ def _syntax_error(error: yaml.YAMLError, text: str, path: Path) -> SpecError:
     found = text[mark.index : mark.index + 1]
     if found == "\t":
         return place.error("a tab stands here, and YAML allows only spaces. Replace it.")
+    if text.startswith("```", mark.index):
+        return place.error("this line is a Markdown fence, not YAML. Remove it.")
     hint = ""
     if error.context and error.context_mark:
         hint = f" ({error.context} from line {error.context_mark.line + 1})"
     if found and found in "[{" and "flow" in (error.context or ""):
         hint += ". Inside {...} or [...], an expression with brackets needs quotes"
     return place.error(f"not valid YAML: {error.problem}{hint}.")
+
+
+def _compose(text: str, path: Path) -> list[Node]:
+    """libyaml is ten times as fast, but PyYAML's own parser explains errors better."""
+    if yaml.__with_libyaml__:
+        with contextlib.suppress(yaml.YAMLError):
+            return list(_Composer(path, yaml.parse(text, yaml.CSafeLoader)).documents())
+    try:
+        return list(_Composer(path, yaml.parse(text, yaml.SafeLoader)).documents())
+    except yaml.YAMLError as error:
+        raise _syntax_error(error, text, path) from None
+    except (
+        ValueError,
+        OverflowError,
+    ) as error:  # PyYAML lets a bad escape, such as \U00110000, out.
+        raise Place(path, 1).error(f"not valid YAML: {error}.") from None
 
 
 def read_documents(path: Path, content: bytes) -> list[Node]:
@@ -219,10 +259,6 @@ def read_documents(path: Path, content: bytes) -> list[Node]:
             raise Place(path, number).error("a no-break space stands here. Type a plain space.")
     # YAML 1.2 allows a tab between a key and its value, and before a comment; PyYAML does not.
     text = re.sub(r"(?m)(?<=[:,])\t+|(?<![ \t])[ \t]++(?=#|$)", " ", text) if "\t" in text else text
-    try:
-        documents = list(_Composer(path, yaml.parse(text, yaml.SafeLoader)).documents())
-    except yaml.YAMLError as error:
-        raise _syntax_error(error, text, path) from None
-    if not documents:
+    if not (documents := _compose(text, path)):
         raise Place(path, 1).error("the file is empty; expected name, entry, targets and args.")
     return documents

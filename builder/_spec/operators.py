@@ -7,6 +7,7 @@ from collections.abc import Callable
 from typing import Any
 
 from runtime._dtypes import DType, find_dtype
+from runtime._targets import find_target
 
 from .values import Late, shown, variable
 
@@ -122,6 +123,8 @@ def compare(symbol: str, a: Any, b: Any) -> bool | Late:
     if symbol == "==" and type(a) is type(b) is tuple:
         pairs = (compare("==", x, y) for x, y in zip(a, b, strict=False))
         return functools.reduce(both, pairs, len(a) == len(b))
+    if symbol == "==" and (a is None or b is None):  # A scalar is null where its `if` is false.
+        return a is b
     if symbol == "==" and not isinstance(a, Late) and not isinstance(b, Late):
         return _equal(a, b)
     kind_of(a, "a comparison"), kind_of(b, "a comparison")
@@ -131,9 +134,13 @@ def compare(symbol: str, a: Any, b: Any) -> bool | Late:
 
 
 def _equal(a: Any, b: Any) -> bool:
-    for dtype, text in ((a, b), (b, a)):
-        if isinstance(dtype, DType) and isinstance(text, str):
-            return dtype == find_dtype(text)
+    """Text equals the dtype or the target that it spells."""
+    for known, text in ((a, b), (b, a)):
+        if isinstance(text, str):
+            if isinstance(known, DType):
+                return known == find_dtype(text)
+            if (target := find_target(text)) and known == str(target):
+                return True
     return bool(a == b)
 
 

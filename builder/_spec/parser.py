@@ -1,7 +1,6 @@
 """Turns one YAML document into a Spec."""
 
 import graphlib
-import re
 from collections.abc import Collection
 from dataclasses import replace
 
@@ -28,7 +27,7 @@ TARGETS = (
 )
 MAX_AXES = 64
 MAX_LET_CHAIN = 32
-_KERNEL_NAME = re.compile(r"\w[\w.-]{0,99}")
+MAX_LIST_ITEMS = 128  # in `where`, `when` and `options`
 
 
 def known_target(spelling: str) -> Target:
@@ -48,7 +47,8 @@ def _read_targets(node: Node) -> tuple[Target, ...]:
         try:
             targets.append(known_target(item.as_text("a target such as sm_90a")))
         except ValueError as error:
-            raise item.place.error(str(error)) from None
+            hint = f" Write a list: [{item.text}]." if "," in item.text else ""
+            raise item.place.error(f"{error}{hint}") from None
     if not targets:
         raise node.place.error("expected at least one target, such as sm_90a.")
     return tuple(dict.fromkeys(targets))
@@ -94,7 +94,10 @@ class _Document:
         return self.keys[key].as_mapping(keys) if key in self.keys else {}
 
     def items(self, key: str) -> list[Node]:
-        return self.keys[key].as_list() if key in self.keys else []
+        items = self.keys[key].as_list() if key in self.keys else []
+        if len(items) > MAX_LIST_ITEMS:
+            raise items[MAX_LIST_ITEMS].place.error(f"expected at most {MAX_LIST_ITEMS} items.")
+        return items
 
     def declarations(self, key: str) -> dict[str, Node]:
         """A section whose keys become names in expressions."""
@@ -125,8 +128,11 @@ def parse_spec(node: Node, sha256: str) -> Spec:
     document = _Document(node)
     keys = document.keys
     name = keys["name"].as_text("the kernel's name")
-    if not _KERNEL_NAME.fullmatch(name):
-        raise keys["name"].expected("a name of up to 100 letters, digits, '_', '-' and '.'")
+    word = "_" + name.replace("-", "_").replace(".", "_")
+    if not word.isidentifier() or name[0] in "-." or len(name) > 100:
+        raise keys["name"].expected(
+            "a name of up to 100 letters, digits, '_', '-' and '.', with no spaces"
+        )
     warnings: list[str] = []
     axes = _read_axes(document, warnings)
     let_nodes, dim_nodes = document.declarations("let"), document.declarations("dims")
@@ -144,6 +150,7 @@ def parse_spec(node: Node, sha256: str) -> Spec:
     return Spec(
         name=name,
         place=keys["name"].place,
+        folder=node.place.path.parent.resolve(),
         sha256=sha256,
         lines=document.lines() | {f"args.{a.name}": a.place.line for a, _ in walk_args(args)},
         entry=read_reference(keys["entry"]),

@@ -1,15 +1,18 @@
 """A build from end to end: look each variant up, compile the rest, publish."""
 
 import contextlib
+import json
 import shlex
 import textwrap
 from collections.abc import Sequence
 from dataclasses import dataclass
 
 from runtime._index import Entry, Provenance
+from runtime._store import content_hash
 from runtime._targets import Target
 
 from .._bundle.contents import Part
+from .._bundle.shards import Shard
 from .._errors import BuildError
 from .._spec.bounds import box_of
 from .._spec.expansion import Expansion
@@ -77,14 +80,16 @@ def build_variants(
             say(f"{job}: {reasons[id(job)]}")
     failures = []
     if missing:
-        with contextlib.closing(Progress(len(missing))) as progress:
-            with contextlib.closing(runner(missing)) as outcomes:
-                for job, outcome in outcomes:
-                    if isinstance(outcome, Failure):
-                        failures.append((job, outcome.message))
-                    else:
-                        found[id(job)] = cache.add(job, outcome)
-                    progress.advance(str(job), isinstance(outcome, Failure))
+        with (
+            contextlib.closing(Progress(len(missing))) as progress,
+            contextlib.closing(runner(missing)) as outcomes,
+        ):
+            for job, outcome in outcomes:
+                if isinstance(outcome, Failure):
+                    failures.append((job, outcome.message))
+                else:
+                    found[id(job)] = cache.add(job, outcome)
+                progress.advance(str(job), isinstance(outcome, Failure))
     if failures:
         raise VariantsFailed(failures, len(jobs), flags)
     return [
@@ -98,17 +103,40 @@ def _entry(result: Result, leaves: list[str]) -> Entry:
     job, signature = result.job, result.job.recipe.signature
     fixed = sum(isinstance(term, int) for rule in signature.tensors for term in rule.shape)
     box = box_of(signature, leaves)
-    return Entry(job.params, job.order, fixed, box, job.device, result.built.plan, result.built.cubin)
+    return Entry(
+        job.params, job.order, fixed, box, job.device, result.built.plan, result.built.cubin
+    )
 
 
-def make_parts(expansions: Sequence[Expansion], results: Sequence[Result], cache: Cache) -> list[Part]:
+def describe_shard(
+    share: tuple[int, int],
+    whole: Sequence[Expansion],
+    scope: str,
+    results: Sequence[Result],
+    cache: Cache,
+) -> Shard:
+    """All that `merge` needs to tell whether shards are the whole of one build."""
+    specs = [(e.interface.spec, e.spec.sha256, [str(job) for job in e.jobs]) for e in whole]
+    return Shard(
+        *share,
+        variants=sum(len(expansion.jobs) for expansion in whole),
+        specs=content_hash(json.dumps(specs).encode()),
+        toolchain=str(cache.toolchain),
+        scope=scope,
+        libraries=cache.libraries(result.built for result in results),
+    )
+
+
+def make_parts(
+    expansions: Sequence[Expansion], results: Sequence[Result], cache: Cache
+) -> list[Part]:
     groups: dict[str, dict[Target, list[Result]]] = {}
     for result in results:
         groups.setdefault(result.job.kernel, {}).setdefault(result.job.target, []).append(result)
     parts = []
     for expansion in expansions:
         spec, interface = expansion.spec, expansion.interface
-        for target, members in groups[spec.name].items():
+        for target, members in groups.get(spec.name, {}).items():
             sources = {interface.spec: spec.sha256}
             for member in members:
                 own = member.built.own_sources

@@ -4,6 +4,7 @@ import hashlib
 import json
 import os
 import zlib
+from collections.abc import Iterable
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -17,6 +18,7 @@ from .outcome import Product
 from .sources import Sources, changed_sources
 from .toolchain import Toolchain, identify
 
+_LAYOUT = 1  # of a variant's record; builders with another one can share the folder
 _VERSIONS_TO_KEEP = 8  # of one variant, so that going back to a branch rebuilds nothing
 _CAUSES = {
     "recipe": "its spec changed",
@@ -41,6 +43,7 @@ class Built(NamedTuple):
     plan: str
     cubin: str
     ptx: str
+    sources: str  # the hash of the list of them all
     own_sources: Sources
     resources: Resources
     coverage: Coverage
@@ -57,7 +60,8 @@ def _short_hash(value: object) -> str:
 
 
 class Cache:
-    def __init__(self, folder: Path) -> None:
+    def __init__(self, folder: Path, needs_ptx: bool = False) -> None:
+        self._needs_ptx = needs_ptx
         self.folder = folder.absolute()
         self.memo = self.folder / "hashes.json"
         self.hashes = FileHashes(self.memo)
@@ -96,7 +100,9 @@ class Cache:
         return {part: _short_hash(getattr(job, part)) for part in parts} | self._tools
 
     def _path(self, job: Job) -> str:
-        return f"{self.folder}/variants/{_short_hash((job.kernel, job.target, job.params))}"
+        return (
+            f"{self.folder}/variants/{_short_hash((_LAYOUT, job.kernel, job.target, job.params))}"
+        )
 
     def _versions(self, job: Job) -> list[Any]:
         try:
@@ -120,24 +126,29 @@ class Cache:
         key = self._key(job)
         reasons: list[str] = []
         for version in self._versions(job):
-            causes = [text for part, text in _CAUSES.items() if version["key"].get(part) != key[part]]
+            causes = [
+                text for part, text in _CAUSES.items() if version["key"].get(part) != key[part]
+            ]
             if not causes or not reasons:
                 changed = self._changed_sources(version["sources"], job.folder)
                 causes += [f"{name.removeprefix('./')} changed" for name in changed[:3]]
             if not causes:
-                plan, cubin, ptx, own, resources, coverage = version["built"]
-                if self._has(plan) and self._has(cubin):
-                    return Built(plan, cubin, ptx, own, Resources(*resources), Coverage(*coverage))
+                plan, cubin, ptx, listed, own, resources, coverage = version["built"]
+                if self._has(plan) and self._has(cubin) and (not self._needs_ptx or self._has(ptx)):
+                    usage = Resources(*resources)
+                    return Built(plan, cubin, ptx, listed, own, usage, Coverage(*coverage))
                 causes = ["its cached files are damaged or gone"]
             reasons.append(", ".join(causes))
         return reasons[0] if reasons else "it is not in the cache"
 
     def add(self, job: Job, product: Product) -> Built:
         plan = read_plan(json.loads(product.plan))
+        sources = self._put(json.dumps(product.sources, sort_keys=True).encode())
         built = Built(
             self._put(product.plan),
             self._put(product.cubin),
             self._put(zlib.compress(product.ptx.encode(), 1)),
+            sources,
             {name: product.sources[name] for name in product.own_sources},
             Resources(
                 max(function.registers for function in plan.functions),
@@ -147,7 +158,6 @@ class Cache:
             ),
             plan.coverage,
         )
-        sources = self._put(json.dumps(product.sources, sort_keys=True).encode())
         newest = {"key": self._key(job), "sources": sources, "built": built}
         older = [
             version
@@ -158,6 +168,16 @@ class Cache:
         record = content_hash(content).encode() + b"\n" + content
         write_atomically(Path(self._path(job)), record, durable=False)
         return built
+
+    def libraries(self, variants: Iterable[Built]) -> Sources:
+        """The installed files that any of these was built from."""
+        owns = {built.sources: built.own_sources for built in variants}
+        return {
+            name: digest
+            for sources, own in owns.items()
+            for name, digest in json.loads(self.read(sources)).items()
+            if name not in own
+        }
 
     def read_ptx(self, built: Built) -> str:
         return zlib.decompress(self.read(built.ptx)).decode()

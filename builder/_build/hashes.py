@@ -20,7 +20,9 @@ class FileHashes:
         self._changed = False
         if memo:
             with contextlib.suppress(OSError, ValueError, TypeError):
-                self._known = {path: [a, b] for path, (a, b) in dict(json.loads(memo.read_bytes())).items()}
+                self._known = {
+                    path: [a, b] for path, (a, b) in dict(json.loads(memo.read_bytes())).items()
+                }
 
     def of(self, path: str) -> str | None:
         """None if there is no such file. One object gives one answer for a path."""

@@ -1,12 +1,12 @@
 """Runs jobs on this machine's cores, keeping each worker for as long as it can be used."""
 
-import collections
 import queue
 import threading
-from collections.abc import Generator, Hashable, Sequence
+from collections.abc import Generator, Sequence
 from pathlib import Path
 
 from .._spec.jobs import Job
+from .dealer import Dealer
 from .outcome import Failure, Product
 from .process import WorkerProcess, worker_key
 
@@ -18,29 +18,25 @@ class _Pool:
         self._timeout = timeout
         self._memo = memo
         self._lock = threading.Lock()
-        self._waiting: dict[Hashable, collections.deque[Job]] = {}
-        for job in jobs:
-            self._waiting.setdefault(worker_key(job), collections.deque()).append(job)
+        self._dealer = Dealer(jobs)
         self._workers: set[WorkerProcess] = set()
         self.results: queue.Queue[Result | BaseException] = queue.Queue()
         self._threads = [threading.Thread(target=self._serve) for _ in range(min(size, len(jobs)))]
+
+    def start(self) -> None:
         for thread in self._threads:
             thread.start()
 
     def _take(self, worker: WorkerProcess | None) -> tuple[Job, WorkerProcess] | None:
-        """Starting a worker costs seconds, so a thread stays with its kind while any is left."""
         with self._lock:
-            if not self._waiting:
+            if not self._dealer:
                 return None
-            if worker is None or not worker.usable or worker.key not in self._waiting:
-                self._workers.discard(worker)
-                serving = collections.Counter(other.key for other in self._workers)
-                key = min(self._waiting, key=lambda k: (serving[k], -len(self._waiting[k])))
-                worker = WorkerProcess(self._waiting[key][0], self._memo)
-                self._workers.add(worker)
-            job = self._waiting[worker.key].popleft()
-            if not self._waiting[worker.key]:
-                del self._waiting[worker.key]
+            self._workers.discard(worker)
+            key = worker.key if worker and worker.usable else None
+            job = self._dealer.take(key, (other.key for other in self._workers))
+            if worker is None or worker_key(job) != key:
+                worker = WorkerProcess(job, self._memo)
+            self._workers.add(worker)
             return job, worker
 
     def _serve(self) -> None:
@@ -59,10 +55,10 @@ class _Pool:
 
     def stop(self) -> None:
         with self._lock:
-            self._waiting.clear()
+            self._dealer.clear()
             for worker in self._workers:
                 worker.kill()
-        for thread in self._threads:
+        for thread in filter(threading.Thread.is_alive, self._threads):
             thread.join()
 
 
@@ -71,6 +67,7 @@ def run_locally(
 ) -> Generator[Result, None, None]:
     pool = _Pool(jobs, size, timeout, memo)
     try:
+        pool.start()
         for _ in jobs:
             if isinstance(result := pool.results.get(), BaseException):
                 raise result

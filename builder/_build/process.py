@@ -1,4 +1,4 @@
-"""The parent's side of one worker process."""
+"""The parent's side of one worker process. Its environment is part of the builder's identity."""
 
 import contextlib
 import os
@@ -8,7 +8,7 @@ import socket
 import subprocess
 import sys
 import tempfile
-from collections.abc import Hashable
+from collections.abc import Hashable, Sequence
 from multiprocessing.connection import Connection
 from pathlib import Path
 
@@ -41,9 +41,12 @@ def worker_key(job: Job) -> Hashable:
     return job.target, job.folder, job.kernel, settings
 
 
-def _environment(job: Job, scratch: str) -> dict[str, str]:
+def worker_environment(job: Job, scratch: str, search: Sequence[str] = ()) -> dict[str, str]:
+    inherited = {name: os.environ[name] for name in _INHERITED if name in os.environ}
+    if search:
+        inherited["PYTHONPATH"] = ":".join(filter(None, [*search, inherited.get("PYTHONPATH")]))
     return {
-        **{name: os.environ[name] for name in _INHERITED if name in os.environ},
+        **inherited,
         **dict.fromkeys(("QUACK_ARCH", "FLASH_ATTENTION_ARCH"), str(job.target.sm)),
         **dict.fromkeys(("OMP_NUM_THREADS", "OPENBLAS_NUM_THREADS", "NO_COLOR"), "1"),
         "PYTHONHASHSEED": "0",
@@ -55,7 +58,8 @@ def _environment(job: Job, scratch: str) -> dict[str, str]:
 
 
 class WorkerProcess:
-    def __init__(self, first: Job, memo: Path | None) -> None:
+    def __init__(self, first: Job, memo: Path | None, search: Sequence[str] = ()) -> None:
+        """`search` has folders to import from, ahead of this machine's own."""
         self.key = worker_key(first)
         self.usable = True
         self._scratch = tempfile.mkdtemp(prefix="cubinet-")
@@ -63,7 +67,8 @@ class WorkerProcess:
         roots = [Path(__file__).parents[2], Path(runtime.__file__).parents[1]]
         ours, theirs = socket.socketpair()
         # -B: a cached .pyc would hide an edit that is made within the same second.
-        command = [sys.executable, "-B", "-P", "-c", _START, theirs.fileno(), memo or "", *roots]
+        # -u: what a kernel prints just before a crash is what explains it.
+        command = [sys.executable, "-BPu", "-c", _START, theirs.fileno(), memo or "", *roots]
         with theirs, self._output.open("ab") as output:
             self._process = subprocess.Popen(
                 list(map(str, command)),
@@ -71,7 +76,7 @@ class WorkerProcess:
                 stdout=output,
                 stderr=output,
                 pass_fds=[theirs.fileno()],
-                env=_environment(first, self._scratch),
+                env=worker_environment(first, self._scratch, search),
                 start_new_session=True,
             )
         self._connection = Connection(ours.detach())
@@ -96,9 +101,10 @@ class WorkerProcess:
     def _ending(self) -> str:
         with contextlib.suppress(subprocess.TimeoutExpired):
             self._process.wait(5)
-        self.kill()
+        self._kill_group()
         status = self._process.wait()
-        return f"exit status {status}" if status >= 0 else signal.Signals(-status).name
+        names = {-int(each): each.name for each in signal.Signals}
+        return names.get(status, f"exit status {status}")
 
     def _failure(self, message: str) -> Failure:
         with self._output.open("rb") as output:
@@ -109,8 +115,11 @@ class WorkerProcess:
     def kill(self) -> None:
         """Safe from any thread. It also ends whatever the kernel's code has started."""
         if self._process.returncode is None:
-            with contextlib.suppress(ProcessLookupError):
-                os.killpg(self._process.pid, signal.SIGKILL)
+            self._kill_group()
+
+    def _kill_group(self) -> None:
+        with contextlib.suppress(ProcessLookupError):
+            os.killpg(self._process.pid, signal.SIGKILL)
 
     def close(self) -> None:
         self.kill()

@@ -35,7 +35,9 @@ def closing_table(results: Sequence[Result]) -> str:
         _, branches, reached = map(sum, zip(*(m.built.coverage for m in members), strict=True))
         compiled = sum(member.reason is not None for member in members)
         spans = map(_span, (registers, local, shared))
-        rows.append([kernel, target, len(members), compiled, *spans, sum(sizes), f"{reached}/{branches}"])
+        rows.append(
+            [kernel, target, len(members), compiled, *spans, sum(sizes), f"{reached}/{branches}"]
+        )
     header = "kernel,target,variants,compiled,registers,spills,shared memory,bytes,branches reached"
     return format_table(header.split(","), rows)
 

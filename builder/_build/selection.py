@@ -22,12 +22,11 @@ class Selection:
     only: Sequence[str] = ()
     targets: Sequence[Target] = ()
     variant: Sequence[tuple[str, str]] = ()  # (axis, value as typed)
-    shard: tuple[int, int] | None = None  # the first is 1
 
     @property
-    def is_partial(self) -> bool:
-        """Whether the bundle's other kernels and targets stay in place."""
-        return bool(self.only or self.targets or self.variant)
+    def scope(self) -> str:
+        """What a build of this selection replaces in a bundle."""
+        return "targets" if self.targets else "kernels" if self.only else "bundle"
 
 
 def spelt(value: Any) -> str:
@@ -48,9 +47,12 @@ def matching_names(patterns: Sequence[str], names: Sequence[str]) -> set[str]:
 
 
 def _has_value(job: Job, axis: str, text: str) -> bool:
-    dtype = find_dtype(text)
-    spellings = (text, text.lower().replace(" ", ""), dtype and dtype.name)
-    return axis in job.params and spelt(job.params[axis]) in spellings
+    if axis not in job.params:
+        return False
+    value, dtype = job.params[axis], find_dtype(text)
+    if isinstance(value, str):
+        return value in (text, dtype and dtype.name)
+    return spelt(value) in (text, text.lower().replace(" ", ""))
 
 
 def _wanted(job: Job, selection: Selection) -> bool:
@@ -77,11 +79,11 @@ def select(paths: Sequence[Path], selection: Selection) -> list[Expansion]:
     if not expansions:
         settings = " ".join(f"--variant {axis}={text}" for axis, text in selection.variant)
         raise UsageError(f"{settings}: no variant matches. `python -m builder check` lists them.")
-    return _shard(expansions, *selection.shard) if selection.shard else expansions
+    return expansions
 
 
-def _shard(expansions: list[Expansion], index: int, count: int) -> list[Expansion]:
-    """Dealt in turn, so that each shard gets its share of every slow kernel."""
+def deal_shard(expansions: list[Expansion], index: int, count: int) -> list[Expansion]:
+    """Dealt in turn, so that each shard gets its share of every slow kernel. The first is 1."""
     shards, dealt = [], 0
     for expansion in expansions:
         if jobs := expansion.jobs[(index - 1 - dealt) % count :: count]:

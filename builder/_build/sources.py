@@ -4,16 +4,25 @@
 """
 
 import functools
-import importlib.machinery
-import importlib.util
 import os
 import sys
+from importlib.machinery import PathFinder
 from pathlib import Path
+
+import runtime
 
 from .hashes import FileHashes
 
 Sources = dict[str, str]  # name: hash
 _INSTALLED = ("site-packages", "dist-packages")
+# A worker imports these from where its parent did, whatever its search path says.
+OWN_PACKAGES = {
+    __name__.partition(".")[0]: str(Path(__file__).parents[__name__.count(".")]),
+    runtime.__name__: str(Path(runtime.__file__).parents[1]),
+}
+# Taken before any kernel can add to them, so that a worker and its parent search alike.
+_SEARCH = [entry for entry in sys.path[0 if sys.flags.safe_path else 1 :] if entry]
+_FINDERS = [f for f in sys.meta_path if "editable" in getattr(f, "__module__", "").lower()]
 
 
 def is_installed(path: str) -> bool:
@@ -25,15 +34,14 @@ def relative_name(path: str, folder: Path) -> str:
 
 
 @functools.cache
-def _places(top: str, folder: Path) -> list[str]:
+def places(top: str, folder: Path) -> list[str]:
     """The folders that hold a top-level module or package, as a worker would search for it."""
-    search = [str(folder), *(entry for entry in sys.path[1:] if entry)]
-    spec = importlib.machinery.PathFinder.find_spec(top, search)
+    if top in OWN_PACKAGES:
+        return [OWN_PACKAGES[top]]
+    spec = PathFinder.find_spec(top, [str(folder), *_SEARCH])
     if spec is None or spec.origin is None:  # An editable install has a finder of its own.
-        try:
-            spec = importlib.util.find_spec(top) or spec
-        except (ImportError, ValueError):
-            return []
+        found = (finder.find_spec(top, None) for finder in _FINDERS)
+        spec = next(filter(None, found), spec) if top.isidentifier() else None
     if spec is None:
         return []
     inside = list(spec.submodule_search_locations or [spec.origin or ""])
@@ -44,7 +52,7 @@ def locate(name: str, folder: Path) -> str | None:
     if name.startswith("./"):
         return os.path.normpath(folder / name)
     top = name.partition("/")[0].partition(".")[0]
-    paths = [f"{place}/{name}" for place in _places(top, folder)]
+    paths = [f"{place}/{name}" for place in places(top, folder)]
     return paths[0] if len(paths) == 1 else next(filter(os.path.exists, paths), None)
 
 

@@ -19,6 +19,7 @@ INSTALL_HINT = 'Install the builder\'s needs: pip install ".[build]" in a checko
 _BUILDER = Path(__file__).parent.parent
 # The parts that decide what a variant compiles to. Kernels' imports are tracked as sources.
 _BUILDER_PARTS = ("_spec", "_compile", "_lift", "_check")
+_BUILDER_FILES = ("_build/process.py", "_build/sources.py")
 _RUNTIME_PARTS = ("_plan.py", "_signature.py", "_operations.py", "_schema.py", "_dtypes.py")
 
 
@@ -84,6 +85,7 @@ def identify(hashes: FileHashes) -> Toolchain:
     except importlib.metadata.PackageNotFoundError:
         version = "unknown"
     builder = [file for part in _BUILDER_PARTS for file in _files_under(_BUILDER / part, (".py",))]
+    builder += [str(_BUILDER / file) for file in _BUILDER_FILES]
     root = Path(runtime.__file__).parent
     formats = [str(root / part) for part in _RUNTIME_PARTS]
     own = _digest(_BUILDER, builder, hashes) + _digest(root, formats, hashes)

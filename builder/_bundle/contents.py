@@ -24,6 +24,8 @@ from runtime._targets import Target
 from .._errors import BuildError
 from .pages import encode_index
 
+SHARD_KEY = "shard"  # in the manifest's provenance
+
 Source = Callable[[], bytes]  # gives a file's bytes, checked, when they are needed
 
 
@@ -58,6 +60,7 @@ class Part:
 class Contents:
     parts: Sequence[Part]
     tuning: bytes | None = None
+    shard: dict[str, Any] | None = None  # if it is only a share of a build: which
 
     @functools.cached_property
     def manifest(self) -> bytes:
@@ -71,7 +74,8 @@ class Contents:
                 )
             kernels.setdefault(part.kernel, {})[str(part.target)] = part.index[0]
         tuning = None if self.tuning is None else content_hash(self.tuning)
-        return encode_manifest(Manifest(kernels, tuning, _provenance(self.parts)))
+        provenance = _provenance(self.parts) | ({SHARD_KEY: self.shard} if self.shard else {})
+        return encode_manifest(Manifest(kernels, tuning, provenance))
 
     @property
     def digest(self) -> str:
@@ -99,7 +103,7 @@ def _provenance(parts: Sequence[Part]) -> dict[str, Any]:
     }
 
 
-def _parts_of(store: Store, kernel: str) -> list[Part]:
+def parts_of(store: Store, kernel: str) -> list[Part]:
     family = Family(store, kernel)
     return [
         Part(
@@ -115,8 +119,13 @@ def _parts_of(store: Store, kernel: str) -> list[Part]:
 
 
 def contents_of(store: Store, wanted: Callable[[str], bool] = lambda kernel: True) -> Contents:
+    if SHARD_KEY in store.manifest.provenance:
+        raise BuildError(
+            f"{store.roots[0]}: expected a whole bundle, found one shard of a build. Join the "
+            "shards with `python -m builder merge`."
+        )
     kernels, tuning = filter(wanted, store.manifest.kernels), store.manifest.tuning
-    parts = [part for kernel in kernels for part in _parts_of(store, kernel)]
+    parts = [part for kernel in kernels for part in parts_of(store, kernel)]
     return Contents(parts, store.read("tuning", tuning) if tuning else None)
 
 

@@ -7,7 +7,7 @@ from typing import NamedTuple
 
 from runtime import BundleError
 from runtime._family import bundle_files
-from runtime._store import SUFFIXES, Store, open_store
+from runtime._store import MANIFEST, SUFFIXES, Store, open_store
 
 from .._files import PARTIAL_SUFFIX
 from .publish import HISTORY, locked
@@ -34,16 +34,22 @@ def _is_open(manifest: Path) -> bool:
 
 def prune(folder: Path, keep: int, dry_run: bool = False) -> Pruned:
     """Keeps the bundle, the last `keep` before it, and any that a process has open."""
-    open_store(folder)
+    folder = open_store(folder).roots[0]
     with locked(folder):
-        needed = set(bundle_files(open_store(folder)))
+        store = open_store(folder)
+        needed = set(bundle_files(store))
         history = [path for path in (folder / HISTORY).glob("*.json") if path.stem.isdecimal()]
         history.sort(key=lambda path: -int(path.stem))
         doomed, kept = [], 0
-        for age, manifest in enumerate(history):
+        # A build that failed while publishing leaves the current manifest here too.
+        distinct = {store.manifest_bytes}
+        for manifest in history:
+            content = manifest.read_bytes()
+            recent = content not in distinct and len(distinct) <= keep
+            distinct.add(content)
             try:
-                if age < keep or _is_open(manifest):
-                    needed.update(bundle_files(Store([folder], manifest.read_bytes())))
+                if recent or (not manifest.samefile(folder / MANIFEST) and _is_open(manifest)):
+                    needed.update(bundle_files(Store([folder], content)))
                     kept += 1
                     continue
             except BundleError:

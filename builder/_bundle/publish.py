@@ -69,7 +69,7 @@ def publish(folder: Path, compose: Callable[[], Contents]) -> Contents:
     with locked(folder):
         contents = compose()
         files = contents.files()
-        del files[MANIFEST]
+        encoded = files.pop(MANIFEST)()  # It may be refused, so nothing is written before it.
         missing = [name for name in files if not _is_whole(folder / name)]
         for name in missing:
             write_atomically(folder / name, files[name]())
@@ -77,9 +77,9 @@ def publish(folder: Path, compose: Callable[[], Contents]) -> Contents:
             sync_folder(parent)
         manifest = folder / MANIFEST
         if manifest.is_file():
-            if manifest.read_bytes() == contents.manifest:
+            if manifest.read_bytes() == encoded:
                 return contents
             _retire(manifest)
-        write_atomically(manifest, contents.manifest)
+        write_atomically(manifest, encoded)
         sync_folder(folder)
     return contents

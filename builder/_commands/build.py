@@ -2,28 +2,30 @@
 
 import argparse
 import functools
+import gc
 import math
-import os
 import re
 from collections.abc import Sequence
 from pathlib import Path
 
-from runtime._store import MANIFEST, open_store
-
-from .._build.build import Result, VariantsFailed, build_variants, make_parts
+from .._build.build import Result, VariantsFailed, build_variants, describe_shard, make_parts
 from .._build.cache import Cache, default_cache_folder
+from .._build.machine import default_workers
 from .._build.outcome import Runner
 from .._build.pool import run_locally
 from .._build.progress import say
 from .._build.report import closing_table, describe_variant, spill_warnings
-from .._build.selection import Selection, select
-from .._bundle.contents import Contents, Part, contents_of
+from .._build.selection import Selection, deal_shard, select
+from .._bundle.contents import Contents
 from .._bundle.publish import check_destination, publish
+from .._bundle.shards import check_shard_destination
+from .._bundle.update import updated
+from .._errors import UsageError
 from .._files import write_atomically
 from . import options
 
 DEFAULT_TIMEOUT = 600.0
-_WORKER_BYTES = 1 << 30
+_COLLECT_AFTER = 100_000  # Jobs live to the end, so frequent collections would only walk them.
 
 
 def _seconds(text: str) -> float:
@@ -49,15 +51,10 @@ def _shard(text: str) -> tuple[int, int]:
     return int(match[1]), int(match[2])
 
 
-def _default_jobs() -> int:
-    memory = os.sysconf("SC_PHYS_PAGES") * os.sysconf("SC_PAGE_SIZE")
-    return max(min(len(os.sched_getaffinity(0)), memory // _WORKER_BYTES), 1)
-
-
 def configure(parser: argparse.ArgumentParser) -> None:
     add = parser.add_argument
     options.add_specs(parser)
-    add("--out", type=Path, default=Path("artifacts"), help="the bundle's folder (artifacts)")
+    options.add_out(parser)
     add("-j", "--jobs", type=options.positive, metavar="N", help="workers (one for each core)")
     add("--cache", type=Path, metavar="DIR", help="where finished variants are kept")
     add("--timeout", type=_seconds, metavar="SECONDS", help="the limit for one variant (600)")
@@ -72,22 +69,28 @@ def configure(parser: argparse.ArgumentParser) -> None:
     )
     add("--ptx", type=Path, metavar="DIR", help="also write each variant's PTX here")
     add("--shard", type=_shard, metavar="I/N", help="build the Ith of N shares, for `merge`")
+    add("--scheduler", metavar="ADDRESS", help="compile on the workers of this Dask scheduler")
     options.add_json(parser)
 
 
 def _runner(args: argparse.Namespace, cache: Cache) -> Runner:
-    timeout, size = args.timeout or DEFAULT_TIMEOUT, args.jobs or _default_jobs()
+    timeout = args.timeout or DEFAULT_TIMEOUT
+    if args.scheduler is not None:
+        from .._build.farm import run_on_farm  # Only a farm's build pays for this import.
+
+        return functools.partial(run_on_farm, address=args.scheduler, timeout=timeout, cache=cache)
+    size = args.jobs or default_workers()
     return functools.partial(run_locally, size=size, timeout=timeout, memo=cache.memo)
 
 
-def _compose(out: Path, parts: Sequence[Part], selection: Selection) -> Contents:
-    if not selection.is_partial or selection.shard or not (out / MANIFEST).exists():
-        return Contents(parts)
-    rebuilt = {(part.kernel, part.target) for part in parts}
-    wholly = set() if selection.targets else {kernel for kernel, _ in rebuilt}
-    old = contents_of(open_store(out), lambda kernel: kernel not in wholly)
-    kept = [part for part in old.parts if (part.kernel, part.target) not in rebuilt]
-    return Contents([*kept, *parts], old.tuning)
+def _check_usage(args: argparse.Namespace) -> None:
+    if args.shard and args.variant:
+        raise UsageError("--variant writes no bundle, so it cannot make a --shard. Drop one.")
+    if args.scheduler is not None and not args.scheduler.strip():
+        raise UsageError("--scheduler: expected an address such as tcp://HOST:8786, got none.")
+    check_destination(args.out)
+    if args.shard:
+        check_shard_destination(args.out)
 
 
 def _write_ptx(folder: Path, results: Sequence[Result], cache: Cache) -> None:
@@ -98,14 +101,16 @@ def _write_ptx(folder: Path, results: Sequence[Result], cache: Cache) -> None:
 
 
 def run(args: argparse.Namespace) -> int:
-    selection = Selection(args.only, args.target, args.variant, args.shard)
+    _check_usage(args)
+    gc.set_threshold(_COLLECT_AFTER)
+    selection = Selection(args.only, args.target, args.variant)
     expansions = select(args.specs, selection)
-    check_destination(args.out)
     for expansion in expansions:
         for warning in expansion.spec.warnings:
             say(f"warning: {warning}")
-    cache = Cache(args.cache or default_cache_folder())
-    jobs = [job for expansion in expansions for job in expansion.jobs]
+    cache = Cache(args.cache or default_cache_folder(), needs_ptx=bool(args.ptx))
+    share = deal_shard(expansions, *args.shard) if args.shard else expansions
+    jobs = [job for expansion in share for job in expansion.jobs]
     flags = ["--timeout", f"{args.timeout:g}"] if args.timeout else []
     try:
         results = build_variants(jobs, cache, _runner(args, cache), args.why, flags)
@@ -115,10 +120,12 @@ def run(args: argparse.Namespace) -> int:
         raise
     if args.ptx:
         _write_ptx(args.ptx, results, cache)
-    digest = None
-    if not args.variant:
-        parts = make_parts(expansions, results, cache)
-        digest = publish(args.out, lambda: _compose(args.out, parts, selection)).digest
+    parts, digest = make_parts(share, results, cache), None
+    if args.shard:
+        shard = describe_shard(args.shard, expansions, selection.scope, results, cache)
+        digest = publish(args.out, lambda: Contents(parts, shard=shard._asdict())).digest
+    elif not args.variant:
+        digest = publish(args.out, lambda: updated(args.out, parts, selection.scope)).digest
     for warning in spill_warnings(results):
         say(f"warning: {warning}")
     if args.json:

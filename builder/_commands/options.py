@@ -47,6 +47,12 @@ def add_specs(parser: argparse.ArgumentParser) -> None:
     add_subset(parser)
 
 
+def add_out(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument(
+        "--out", type=Path, default=Path("artifacts"), help="the bundle's folder (artifacts)"
+    )
+
+
 def add_json(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("--json", action="store_true", help="report as JSON")
 

@@ -1,0 +1,138 @@
+"""What a shard says about itself, and how a full set of shards becomes one bundle."""
+
+import functools
+from collections.abc import Sequence
+from dataclasses import replace
+from pathlib import Path
+from typing import NamedTuple
+
+from runtime import BundleError
+from runtime import _schema as schema
+from runtime._errors import listed
+from runtime._store import MANIFEST, Store, blaming, open_store
+from runtime._targets import Target
+
+from .._errors import BuildError, UsageError
+from .contents import SHARD_KEY, Part, parts_of
+from .update import SCOPES
+
+_REMEDY = "Build every shard from one checkout, with the same packages and flags."
+
+
+class Shard(NamedTuple):
+    number: int  # the first is 1
+    shards: int
+    variants: int  # in all the shards together
+    specs: str  # a hash of what those variants are
+    toolchain: str
+    scope: str
+    libraries: dict[str, str]  # the installed files that its kernels imported
+
+
+_read_shard = schema.record(
+    Shard,
+    number=schema.integer(1),
+    shards=schema.integer(1),
+    variants=schema.integer(1),
+    specs=schema.sha256,
+    toolchain=schema.text,
+    scope=schema.one_of(SCOPES),
+    libraries=schema.mapping_of(schema.sha256),
+)
+
+
+def check_shard_destination(folder: Path) -> None:
+    try:
+        whole = SHARD_KEY not in open_store(folder).manifest.provenance
+    except BundleError:
+        return
+    if whole:
+        raise UsageError(
+            f"--out {folder}: it holds a whole bundle, which a shard would replace with a part "
+            "of one. Choose another folder."
+        )
+
+
+def _describe(store: Store) -> Shard:
+    if SHARD_KEY not in store.manifest.provenance:
+        raise BuildError(
+            f"{store.roots[0]}: expected a shard, found a whole bundle. `build --shard I/N` "
+            "makes shards."
+        )
+    with blaming(store.roots[0] / MANIFEST):
+        return _read_shard(store.manifest.provenance[SHARD_KEY])
+
+
+def _check_set(folders: Sequence[Path], shards: Sequence[Shard]) -> None:
+    first = shards[0]
+    seen: dict[int, Path] = {}
+    libraries: dict[str, tuple[str, Path]] = {}
+    for folder, shard in zip(folders, shards, strict=True):
+        for differs, what in (
+            (shard.shards != first.shards, f"it is one of {shard.shards}, not of {first.shards}"),
+            (shard.toolchain != first.toolchain, f"{shard.toolchain} is not {first.toolchain}"),
+            (
+                (shard.specs, shard.scope) != (first.specs, first.scope),
+                "their specs, --only or --target differ",
+            ),
+        ):
+            if differs:
+                raise BuildError(f"{folder} does not belong with {folders[0]}: {what}. {_REMEDY}")
+        for name, digest in shard.libraries.items():
+            known, other = libraries.setdefault(name, (digest, folder))
+            if known != digest:
+                raise BuildError(
+                    f"{folder} does not belong with {other}: {name} differs. {_REMEDY}"
+                )
+        if shard.number in seen:
+            raise BuildError(
+                f"Shard {shard.number}/{shard.shards} is given twice, as {seen[shard.number]} "
+                f"and {folder}. Give each shard once."
+            )
+        seen[shard.number] = folder
+    if len(seen) != first.shards:
+        numbers = range(1, min(first.shards, len(seen) + 1000) + 1)
+        missing = [f"{number}/{first.shards}" for number in numbers if number not in seen]
+        raise BuildError(
+            f"Expected {first.shards} shards, got {len(seen)}; missing: {listed(missing)}."
+        )
+
+
+def _read(owners: dict[str, Part], folder: str, digest: str) -> bytes:
+    return owners[digest].read(folder, digest)
+
+
+def _joined(pieces: Sequence[Part]) -> Part:
+    sources = {name: digest for p in pieces for name, digest in p.provenance.sources.items()}
+    entries = sorted((e for piece in pieces for e in piece.entries), key=lambda e: e.order)
+    owners = {digest: p for p in pieces for e in p.entries for digest in (e.plan, e.cubin)}
+    provenance = pieces[0].provenance._replace(sources=dict(sorted(sources.items())))
+    read = functools.partial(_read, owners)
+    return replace(pieces[0], provenance=provenance, entries=tuple(entries), read=read)
+
+
+def merge_shards(folders: Sequence[Path]) -> tuple[list[Part], str]:
+    """The parts of the whole build, and its scope."""
+    stores = [open_store(folder) for folder in folders]
+    shards = [_describe(store) for store in stores]
+    _check_set(folders, shards)
+    pieces: dict[tuple[str, Target], list[Part]] = {}
+    sources: dict[tuple[str, str], tuple[str, Path]] = {}
+    for folder, store in zip(folders, stores, strict=True):
+        for part in (part for kernel in store.manifest.kernels for part in parts_of(store, kernel)):
+            pieces.setdefault((part.kernel, part.target), []).append(part)
+            for name, digest in part.provenance.sources.items():
+                known, other = sources.setdefault((part.kernel, name), (digest, folder))
+                if known != digest:
+                    raise BuildError(
+                        f"{folder} does not belong with {other}: {name} of {part.kernel} "
+                        f"differs. {_REMEDY}"
+                    )
+    parts = [_joined(members) for members in pieces.values()]
+    found = [(part.kernel, part.target, entry.order) for part in parts for entry in part.entries]
+    if not len(found) == len(set(found)) == shards[0].variants:
+        raise BuildError(
+            f"Expected {shards[0].variants} variants in these shards, found {len(found)}, of "
+            f"which {len(set(found))} are distinct. {_REMEDY}"
+        )
+    return parts, shards[0].scope

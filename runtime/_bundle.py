@@ -35,22 +35,22 @@ class Bundle(Mapping[str, Kernel]):
             )
         self._settings = Settings(evaluator, pdl)
         self._kernels: dict[str, Kernel] = {}
-        self._stale: list[Winner] = []
         if tuning is not None:
             self._follow(load_table(tuning).entries, tuning)
         elif shipped := store.manifest.tuning:
-            self._follow(store.parse("tuning", shipped, read_table).entries, store.roots[0])
+            # The builder ships no stale entry, so the variants need not all be read to check.
+            self._settings.follow(store.parse("tuning", shipped, read_table).entries)
 
     def _follow(self, winners: tuple[Winner, ...], source: Path) -> None:
         names = {winner.kernel for winner in winners if winner.kernel in self}
         present = {(name, variant.hash) for name in names for variant in self[name].variants}
-        self._stale = [w for w in winners if (w.kernel, w.variant) not in present]
-        self._settings.follow([w for w in winners if (w.kernel, w.variant) in present])
-        if self._stale:
+        stale = [w for w in winners if (w.kernel, w.variant) not in present]
+        self._settings.follow([w for w in winners if (w.kernel, w.variant) in present], stale)
+        if stale:
             warnings.warn(
-                f"{len(self._stale)} of the {len(winners)} tuning entries in {source} are stale "
+                f"{len(stale)} of the {len(winners)} tuning entries in {source} are stale "
                 f"and not used: the bundle no longer has their variants of "
-                f"{listed(dict.fromkeys(w.kernel for w in self._stale))}. "
+                f"{listed(dict.fromkeys(w.kernel for w in stale))}. "
                 "Run `python -m runtime tune` again.",
                 RuntimeWarning,
                 stacklevel=4,
@@ -83,7 +83,7 @@ class Bundle(Mapping[str, Kernel]):
         return recorder
 
     def __getitem__(self, name: str) -> Kernel:
-        if name not in self._kernels:
+        if not isinstance(name, str) or name not in self._kernels:
             if name not in self:
                 raise UnknownKernelError(
                     f"The bundle in {self._store.roots[0]} has no kernel {name!r}; it has "
@@ -93,13 +93,16 @@ class Bundle(Mapping[str, Kernel]):
         return self._kernels[name]
 
     def __contains__(self, name: object) -> bool:
-        return name in self._store.manifest.kernels
+        return isinstance(name, str) and name in self._store.manifest.kernels
 
     def __iter__(self) -> Iterator[str]:
         return iter(self._store.manifest.kernels)
 
     def __len__(self) -> int:
         return len(self._store.manifest.kernels)
+
+    def __deepcopy__(self, memo: object) -> "Bundle":
+        return self
 
     __eq__ = object.__eq__
     __hash__ = object.__hash__

@@ -1,13 +1,14 @@
 """Reads a call: binds its arguments by position and name, and brings each to a plain form."""
 
 import numbers
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
+from ._dtypes import DTYPES
 from ._errors import CallError, Refusal, did_you_mean
 from ._frameworks import Framework, read_array, stream_handle
 from ._index import RESERVED_NAMES, TENSOR_KINDS, Argument
-from ._tensor import Tensor, Value, unwrap_handle
+from ._tensor import Tensor, Value, borrowed_tensor, device_ordinal, unwrap_handle
 
 _OPTIONS = ("pdl",)
 
@@ -31,11 +32,13 @@ class Call:
     ) -> None:
         self.kernel = kernel
         self.values: dict[str, Value] = {}  # by leaf, in the interface's order
-        self.device: Any = kwargs.get("device")
+        self.device: Any = device_ordinal(kwargs.get("device"))
         self.pdl = self._read_options(kwargs.get("options"))
         self._stream = kwargs.get("stream")
         self._frameworks: dict[str, Framework] = {}
         self._exports: list[object] = []  # what must outlive the launch
+        self._pointers: list[str] = []
+        self._unplaced: list[str] = []  # arrays whose protocol names no device
         given = self._bind(arguments, args, kwargs)
         for argument in arguments:
             items = self._items(argument, given.get(argument.name))
@@ -45,6 +48,11 @@ class Call:
                 except Refusal as refusal:
                     reason = str(refusal).rstrip(".")
                     raise UnreadableArgument(f"{kernel}: {leaf}: {reason}.") from None
+                value = self.values[leaf]
+                if isinstance(value, Tensor) and value is not item and value.device is None:
+                    self._unplaced.append(leaf)
+                elif argument.kind == "pointer":
+                    self._pointers.append(leaf)
 
     def _bind(
         self, arguments: Sequence[Argument], args: Sequence[Any], kwargs: Mapping[str, Any]
@@ -84,6 +92,8 @@ class Call:
         if kind not in TENSOR_KINDS:
             value = unwrap_handle(value)
             if isinstance(value, numbers.Integral):
+                if int(value).bit_length() > 1024:
+                    raise Refusal("expected a number, got an integer past the range of any dtype")
                 return int(value)
             if isinstance(value, numbers.Real):
                 return float(value)
@@ -110,6 +120,18 @@ class Call:
             )
         pdl: bool | None = options.get("pdl")
         return pdl
+
+    def locate_arrays(self, device_holding: Callable[[int], int | None]) -> None:
+        for leaf in self._unplaced:
+            if isinstance(array := self.values[leaf], Tensor):
+                layout = (array.address, DTYPES[array.dtype], array.shape, array.strides)
+                device = device_holding(array.address)
+                self.values[leaf] = borrowed_tensor(*layout, device, array._read_only)
+
+    def first_address(self) -> int | None:
+        tensors = (value.address for value in self.values.values() if isinstance(value, Tensor))
+        pointers = (v for leaf in self._pointers if isinstance(v := self.values[leaf], int))
+        return next(filter(None, (*tensors, *pointers)), None)
 
     def ordinal(self) -> int | None:
         """The one device that the call names, if it names any."""

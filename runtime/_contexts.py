@@ -77,7 +77,7 @@ def find_context(ordinal: int | None, address: int | None = None) -> "Context":
         if ordinal in (None, _contexts[current].ordinal):
             return _contexts[current]
     if ordinal is None:
-        ordinal = _device_holding(cuda, address)
+        ordinal = device_holding(address) or 0
     with _lock:
         handle = _primary_handles.get(ordinal)
         # A reset of the device destroys the primary context, which must then be retained anew.
@@ -87,12 +87,14 @@ def find_context(ordinal: int | None, address: int | None = None) -> "Context":
     return _remember(cuda, handle, ordinal)
 
 
-def _device_holding(cuda: Driver, address: int | None) -> int:
-    if address and cuda.call("cuDeviceGetCount") > 1:
-        key = cuda.api.CUpointer_attribute.CU_POINTER_ATTRIBUTE_DEVICE_ORDINAL
-        doing = f"Finding the device of address {address:#x}"
-        return int(cuda.call("cuPointerGetAttribute", key, address, doing=doing))
-    return 0
+def device_holding(address: int | None) -> int | None:
+    """None where there is no choice to make, or the driver does not know the address."""
+    cuda = driver()
+    if not address or not 0 < address < 1 << 64 or cuda.call("cuDeviceGetCount") == 1:
+        return None
+    key = cuda.api.CUpointer_attribute.CU_POINTER_ATTRIBUTE_DEVICE_ORDINAL
+    status, ordinal = cuda.api.cuPointerGetAttribute(key, address)
+    return None if status or int(ordinal) < 0 else int(ordinal)
 
 
 def _remember(cuda: Driver, handle: Any, ordinal: int) -> "Context":

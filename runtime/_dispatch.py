@@ -175,9 +175,8 @@ def shortlist(
         # Only variants that differ in tune axes alone were measured against each other.
         axes = [axis.name for axis in family.interface.axes if axis.role != "tune"]
         rivals = {axis: variants[0]._entry.params[axis] for axis in axes}
-        variants.sort(
-            key=lambda v: (
-                (0, preferences.distance(v.hash, nearest)) if is_selected(rivals, v) else (1, 0.0)
-            )
-        )
+        measured = [variant for variant in variants if is_selected(rivals, variant)]
+        measured.sort(key=lambda variant: preferences.rank(variant.hash, nearest))
+        others = [variant for variant in variants if not is_selected(rivals, variant)]
+        variants = [v for v in measured + others if v.hash not in preferences.rejected]
     return Shortlist(variants, search.cell)

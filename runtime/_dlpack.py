@@ -130,10 +130,11 @@ def _read(described: _DLTensor, flags: int) -> Tensor:
 def _unpack_pairs(
     shape: tuple[int, ...], strides: tuple[int, ...]
 ) -> tuple[tuple[int, ...], tuple[int, ...]]:
-    """Counts a packed fp4 tensor in elements. The pairs lie along its last unit-stride axis."""
+    """Counts a packed fp4 tensor in elements. Its pairs lie along the unit-stride axis."""
     if 1 not in strides:
         raise Refusal(f"expected a packed fp4 tensor to have a unit stride, got {list(strides)}")
-    packed = max(axis for axis, stride in enumerate(strides) if stride == 1)
+    # The stride of a size-1 axis means little, so such an axis is the last choice.
+    _, packed = max((shape[axis] > 1, axis) for axis, stride in enumerate(strides) if stride == 1)
     return (
         tuple(extent * 2 if axis == packed else extent for axis, extent in enumerate(shape)),
         tuple(1 if axis == packed else stride * 2 for axis, stride in enumerate(strides)),

@@ -66,9 +66,15 @@ def _torch_framework(torch: Any, kind: Any, table: _dlpack.ExchangeTable | None)
             )
         if tensor.is_neg():
             raise Refusal("expected plain values, got a lazily negated view. Call resolve_neg()")
-        if usable:
-            return _dlpack.borrow(usable, tensor)
-        return _dlpack.export(tensor.detach(), exports)
+        found = (
+            _dlpack.borrow(usable, tensor) if usable else _dlpack.export(tensor.detach(), exports)
+        )
+        if (
+            0 not in found.shape
+            and found.address == tensor.storage_offset() * tensor.element_size()
+        ):
+            raise Refusal("expected device memory, got a tensor whose storage has been freed")
+        return found
 
     if usable is None:
         return Framework("torch", read, lambda d: int(torch.cuda.current_stream(d).cuda_stream))
@@ -110,6 +116,8 @@ def stream_handle(stream: Any) -> int:
     """The CUstream behind a torch, CuPy or cuda-python stream, or an integer."""
     if hasattr(stream, "cuda_stream"):
         handle = stream.cuda_stream
+    elif getattr(getattr(stream, "device", None), "type", None) == "cuda":  # a torch.Stream
+        handle = getattr(stream, "native_handle", None)
     elif (protocol := getattr(stream, "__cuda_stream__", None)) is not None:
         handle = (protocol() if callable(protocol) else protocol)[1]
     elif "Stream" in type(stream).__name__ and hasattr(stream, "ptr"):

@@ -5,11 +5,11 @@ calls, refusals, other frameworks' arrays, and every call under the Python evalu
 """
 
 from collections.abc import Callable, Mapping, Sequence
-from typing import TYPE_CHECKING, Any, NamedTuple
+from typing import TYPE_CHECKING, Any, NamedTuple, NoReturn
 
 from ._call import Call, UnreadableArgument, usage
 from ._calls import describe_call
-from ._contexts import Context, current_context_id, find_context
+from ._contexts import Context, current_context_id, device_holding, find_context
 from ._device import describe_device
 from ._dispatch import (
     Choice,
@@ -31,7 +31,6 @@ from ._lowering import lower
 from ._miss import explain_miss
 from ._selection import Selection, complete, is_selected, narrow
 from ._settings import Settings
-from ._tensor import Tensor
 
 _SHORTLISTS_TO_KEEP = 256
 
@@ -61,6 +60,11 @@ class Explanation(NamedTuple):
 
     variant: Variant
     launches: list[Launch]
+
+
+def _find_context(call: Call) -> Context:
+    call.locate_arrays(device_holding)
+    return find_context(call.ordinal(), call.first_address())
 
 
 class Kernel(_Launcher):
@@ -106,6 +110,15 @@ class Kernel(_Launcher):
                 launch.attributes.pop("pdl", None)
         return Explanation(variant, launches)
 
+    def __copy__(self) -> "Kernel":
+        return self
+
+    def __deepcopy__(self, memo: object) -> "Kernel":
+        return self  # It has no state of a caller's, and a model that holds one may be copied.
+
+    def __reduce_ex__(self, protocol: object) -> NoReturn:
+        raise Error(f"{self.name}: a kernel cannot be pickled. Load the bundle in each process.")
+
     def __repr__(self) -> str:
         chosen = "".join(f" {axis}={value}" for axis, value in self._selection.items())
         return f"<Kernel {usage(self.name, self._family.interface.arguments)}{chosen}>"
@@ -123,11 +136,10 @@ class Kernel(_Launcher):
         return DescribedPlace(describe_device(call.device))
 
     def _context(self, call: Call) -> Context:
-        ordinal = call.ordinal()
+        call.ordinal()
         if not self._family.screened:
             self._screen(call)
-        addresses = (v.address for v in call.values.values() if isinstance(v, Tensor))
-        return find_context(ordinal, next(filter(None, addresses), None))
+        return _find_context(call)
 
     def _screen(self, call: Call) -> None:
         """Finds a bad call or a damaged file before the first driver call is made."""
@@ -139,7 +151,6 @@ class Kernel(_Launcher):
             for t in family.indexes
         ]
         if not any(choices):
-            self._note(call, covered=False)
             raise explain_miss(family, selection, call.values, list(family.indexes), None)
         for choice in filter(None, choices):
             _ = choice.variant._cubin
@@ -164,6 +175,12 @@ class Kernel(_Launcher):
             return choice
         family, selection = self._family, complete(self._family, self._selection)
         targets = runnable_targets(family, place)
+        untuned = shortlist(family, selection, call.values, targets, place.device).variants
+        if rejected := first_to_accept(untuned, call.values, place, encode):
+            raise CallError(
+                f"{self.name}: {rejected.variant} would take this call, but the tuning table "
+                "records that it gave a wrong result. Fix it or add another, and tune again."
+            )
         raise explain_miss(family, selection, call.values, targets, place, encode)
 
     def _call_in_python(self, args: Sequence[Any], kwargs: Mapping[str, Any]) -> None:
@@ -176,40 +193,41 @@ class Kernel(_Launcher):
         except CallError:
             self._screen(call)  # What is wrong with the arguments matters more.
             raise
-        context = self._context(call)
+        try:
+            self._launch_in(self._context(call), call)
+        except (CallError, DeviceError):
+            self._note(call, covered=False)
+            raise
+        self._note(call, covered=True)
+
+    def _launch_in(self, context: Context, call: Call) -> None:
         stream, pdl = call.stream(context.ordinal), self._uses_pdl(call)
         if self._settings.evaluator == "native":
             plain = (tuple(call.values.values()), stream, self._route_device(call, context), pdl)
-            if not (launched := self._launch(*plain)):
-                self._route(call, context, load=True)
-                launched = self._launch(*plain)
-            if launched:
-                self._note(call, covered=True)
+            if self._launch(*plain):
+                return
+            self._route(call, context, load=True)
+            if self._launch(*plain):
                 return
         with context.made_current():
-            try:
-                variant, launches = self._decide(call, context, context.encode)
-            except (CallError, DeviceError):
-                self._note(call, covered=False)
-                raise
+            variant, launches = self._decide(call, context, context.encode)
             context.launch(variant, launches, stream, pdl)
-        self._note(call, covered=True)
 
     def _supports_in_python(self, args: Sequence[Any], kwargs: Mapping[str, Any]) -> bool:
         complete(self._family, self._selection)
         try:
             call = self._read(args, kwargs)
-            ordinal = call.ordinal()
+            call.ordinal()
         except UnreadableArgument:
             return False
         try:
             if call.device is None or type(call.device) is int:
-                covered = self._route(call, find_context(ordinal), load=False)
+                covered = self._route(call, _find_context(call), load=False)
             else:
                 place = DescribedPlace(describe_device(call.device))
                 variants = self._shortlist(call, place).variants
                 covered = first_to_accept(variants, call.values, place) is not None
-        except DeviceError:
+        except (DeviceError, UnreadableArgument):
             covered = False
         self._note(call, covered)
         return covered

@@ -7,6 +7,7 @@ from ._dispatch import Place, device_facts, wrong_assumption
 from ._errors import CallError, DeviceError, listed
 from ._family import Family, Variant
 from ._targets import Target
+from ._tensor import device_ordinal
 
 _OLDEST_DRIVER = {12: 525, 13: 580}
 
@@ -51,6 +52,7 @@ def preload(
     kernels: Sequence[tuple[Family, Sequence[Variant]]], device: int | None, all_required: bool
 ) -> None:
     """Unless `all_required`, a kernel built only for other GPUs is skipped, if another runs."""
+    device = device_ordinal(device)
     if device is not None and type(device) is not int:
         raise CallError(f"preload: expected device to be an ordinal, got {device!r}.")
     for family, variants in kernels:  # Damage is found before the driver hears of the bundle.

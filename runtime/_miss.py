@@ -11,6 +11,7 @@ from ._index import Box, Branch
 from ._interpreter import Encoder, encode_nothing
 from ._selection import Selection, is_selected, may_hold
 from ._targets import Target
+from ._tensor import Tensor
 
 _VARIANTS_TO_TRY = 24
 _PAGES_TO_READ = 64
@@ -56,6 +57,34 @@ def _nearest(
         elif (pages := pages + 1) <= _PAGES_TO_READ:
             open_page(target, item.page)
     return found
+
+
+def _observed(values: Values, subject: str) -> object:
+    """What a call shows for `x.dtype`, `x.shape[1]` or `x.given`; None if it shows nothing."""
+    leaf, _, part = subject.rpartition(".")
+    value = values.get(leaf)
+    if part == "given":
+        return ("missing" if value is None else "given") if leaf in values else None
+    if not isinstance(value, Tensor):
+        return None
+    return (
+        value.dtype
+        if part == "dtype"
+        else {f"shape[{i}]": n for i, n in enumerate(value.shape)}.get(part)
+    )
+
+
+def _disagreement(family: Family, values: Values, refusal: Refusal) -> str:
+    """No build can cover a call whose arguments give one axis two values."""
+    decided_by = family.interface.decided_by
+    axis = decided_by.get(refusal.subject)
+    shown = {s: _observed(values, s) for s, name in decided_by.items() if name == axis}
+    shown = {subject: value for subject, value in shown.items() if value is not None}
+    if len(set(shown.values())) < 2:
+        return ""
+    return ", ".join(
+        f"{subject.removesuffix('.given')} is {value}" for subject, value in shown.items()
+    )
 
 
 def _spec_line(family: Family, refusal: Refusal) -> str:
@@ -106,7 +135,9 @@ def explain_miss(
     if not refusals:
         chosen = ", ".join(f"{axis}={value}" for axis, value in selection.items())
         lines.append(f"  The bundle has none with {chosen} for this device.")
-    elif remedy := _spec_line(family, next(iter(refusals.values()))[0]):
+    elif conflict := _disagreement(family, values, first := next(iter(refusals.values()))[0]):
+        lines.append(f"These arguments must agree: {conflict}.")
+    elif remedy := _spec_line(family, first):
         lines.append(f"To cover it as it is, {remedy}, and build again.")
     wrong_gpu = place and nearest and all(wrong_assumption(v, place.device) for v in nearest)
     return (DeviceError if wrong_gpu else CallError)("\n".join(lines))

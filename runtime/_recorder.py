@@ -2,6 +2,7 @@
 
 import json
 import threading
+import warnings
 from collections.abc import Callable
 from typing import Any, Self
 
@@ -35,7 +36,10 @@ class Recorder:
             else:
                 self.overflowed = True
         if self._callback:
-            self._callback(call, covered)
+            try:
+                self._callback(call, covered)
+            except Exception as error:  # The kernel is launched: a retry would run it twice.
+                warnings.warn(f"A recorder's callback raised {error!r}.", RuntimeWarning, 2)
 
     def _lines(self, misses_only: bool) -> list[str]:
         with self._lock:

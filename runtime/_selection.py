@@ -20,6 +20,8 @@ def is_selected(selection: Selection, variant: Variant) -> bool:
 
 
 def _as_stored(value: Any) -> Any:
+    if hasattr(value, "tolist") and not isinstance(value, type):  # NumPy's numbers and arrays
+        return value.tolist()
     if isinstance(value, (list, tuple)):
         return [_as_stored(item) for item in value]
     return value

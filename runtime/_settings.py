@@ -33,11 +33,12 @@ class Settings:
         self._preferences: dict[tuple[str, str | None], Preferences] = {}
         self._update_detours()
 
-    def follow(self, winners: Sequence[Winner]) -> None:
-        groups: dict[tuple[str, str], list[Winner]] = {}
-        for winner in winners:
-            groups.setdefault((winner.kernel, winner.gpu), []).append(winner)
-        self._preferences = {key: Preferences(group) for key, group in groups.items()}
+    def follow(self, fresh: Sequence[Winner], stale: Sequence[Winner] = ()) -> None:
+        groups: dict[tuple[str, str], tuple[list[Winner], list[Winner]]] = {}
+        for side, winners in enumerate((fresh, stale)):
+            for winner in winners:
+                groups.setdefault((winner.kernel, winner.gpu), ([], []))[side].append(winner)
+        self._preferences = {key: Preferences(*group) for key, group in groups.items()}
 
     def preferences(self, kernel: str, gpu: str | None) -> Preferences | None:
         return self._preferences.get((kernel, gpu))

@@ -58,7 +58,7 @@ class Tensor:
         dtype: object,
         shape: Iterable[int],
         strides: Iterable[int] | None = None,
-        device: int | None = None,
+        device: Any = None,
     ) -> None:
         found = find_dtype(dtype)
         if found is None:
@@ -76,7 +76,8 @@ class Tensor:
                 f"got shape {extents} and strides {steps}."
             )
         (start,) = _integers("address", [unwrap_handle(address)], 0, UINT64_MAX)
-        ordinal = None if device is None else _integers("device", [device], 0, 65535)[0]
+        place = device_ordinal(device)
+        ordinal = None if place is None else _integers("device", [place], 0, 65535)[0]
         _fill(self, start, found, extents, steps, ordinal, False)
 
     def __setattr__(self, name: str, value: object) -> None:
@@ -95,6 +96,11 @@ class Tensor:
 def unwrap_handle(value: Any) -> Any:
     """cuda-python wraps addresses and streams in classes of its own."""
     return int(value) if type(value).__module__.startswith("cuda.bindings.") else value
+
+
+def device_ordinal(device: Any) -> Any:
+    """A torch device as its ordinal, or None for the current one. Other values stay as they are."""
+    return device.index if getattr(device, "type", None) == "cuda" else device
 
 
 def borrowed_tensor(

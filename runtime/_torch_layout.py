@@ -12,7 +12,7 @@ from typing import Any, NamedTuple
 
 _WORDS_TO_SEARCH = 24  # within a TensorImpl, which has 26
 # In the order of `Getters` in native/arrays.c.
-GETTERS = ("dtype", "dim", "data_ptr", "sizes", "strides", "device_index")
+GETTERS = ("dtype", "dim", "data_ptr", "sizes", "strides", "storage_offset", "device_index")
 
 
 class Layout(NamedTuple):

@@ -67,15 +67,24 @@ def load_table(path: str | os.PathLike[str]) -> Table:
 
 
 class Preferences:
-    """One kernel's winners on one GPU model. A call follows those nearest it in log scale."""
+    """One kernel's entries for one GPU model. A call follows those nearest it in log scale."""
 
-    def __init__(self, winners: Iterable[Winner]) -> None:
-        self._won_at: dict[str, list[dict[str, int]]] = {}
+    def __init__(self, winners: Iterable[Winner], stale: Iterable[Winner] = ()) -> None:
+        self._timed: dict[str, list[tuple[dict[str, int], float]]] = {}
         sizes: dict[str, set[int]] = {}
+        winners = list(winners)
         for winner in winners:
-            self._won_at.setdefault(winner.variant, []).append(winner.sizes)
+            for variant, time in {**winner.microseconds, winner.variant: -math.inf}.items():
+                self._timed.setdefault(variant, []).append((winner.sizes, time))
             for feature, size in winner.sizes.items():
                 sizes.setdefault(feature, set()).add(size)
+        # A variant that gave a wrong result still does, whatever became of the winner.
+        self.rejected = {
+            variant
+            for winner in (*winners, *stale)
+            for variant, time in winner.microseconds.items()
+            if time == math.inf
+        }
         self._grid = {feature: sorted(values) for feature, values in sizes.items()}
         self.features = list(self._grid)
 
@@ -93,14 +102,15 @@ class Preferences:
             ranges[feature] = (limits[index] + 1, limits[index + 1])
         return nearest, ranges
 
-    def distance(self, variant: str, nearest: Mapping[str, int]) -> float:
-        """How far the variant's nearest win is from these sizes."""
+    def rank(self, variant: str, nearest: Mapping[str, int]) -> tuple[float, float]:
+        """How far from these sizes it was measured, and then how it fared there. Low is good."""
+        timed = () if variant in self.rejected else self._timed.get(variant, ())
         return min(
             (
-                sum(abs(_scale(size) - _scale(nearest[key])) for key, size in sizes.items())
-                for sizes in self._won_at.get(variant, ())
+                (sum(abs(_scale(n) - _scale(nearest[key])) for key, n in sizes.items()), time)
+                for sizes, time in timed
             ),
-            default=math.inf,
+            default=(math.inf, variant in self.rejected),
         )
 
 

@@ -1,5 +1,7 @@
 """Calls to the shipped kernels, as the recording driver sees them under each evaluator."""
 
+import copy
+import pickle
 import struct
 
 import numpy
@@ -8,8 +10,10 @@ import torch
 from cuda.bindings import driver as cuda
 
 import runtime
+from runtime._signature import TensorRule
 from tests.support.arrays import ArrayInterface, DLPackOnly, on_gpu, raw
 from tests.support.commands import run_script
+from tests.support.crafted import Crafter, signature, write_bundle
 from tests.support.recording_driver import FRAMEWORK_STREAM
 
 
@@ -281,16 +285,16 @@ def test_torch_tensors_bring_their_current_stream(shipped, driver, layout_known)
 
 
 def test_torchs_own_getters_take_over_from_dlpack_and_read_the_same(shipped_bundle, driver):
-    copy = runtime.load(shipped_bundle)["tile_copy"]
+    tile_copy = runtime.load(shipped_bundle)["tile_copy"]
     for dtype in (torch.float32, torch.bfloat16, torch.float16):
         for rows in (3, 1, 70):
             whole = on_gpu(torch.zeros(2 * rows, 128, dtype=dtype))
             pair = whole[::2, 8:40], whole[1::2, 64:96]
             same = [runtime.Tensor(t.data_ptr(), dtype, t.shape, t.stride()) for t in pair]
-            expected = twice(driver, copy, *same, stream=FRAMEWORK_STREAM)
-            twice(driver, copy, *pair)
+            expected = twice(driver, tile_copy, *same, stream=FRAMEWORK_STREAM)
+            twice(driver, tile_copy, *pair)
             exports = driver["borrow_count"]
-            assert twice(driver, copy, *pair) == expected and driver["borrow_count"] == exports
+            assert twice(driver, tile_copy, *pair) == expected and driver["borrow_count"] == exports
 
 
 def test_packed_fp4_counts_elements_and_lists_are_taken(probes, driver):
@@ -413,3 +417,72 @@ def test_the_runtime_works_without_its_extension(shipped_bundle, driver_env):
         print(runtime.evaluator(), copy.supports(*pair), len(RecordingDriver().launches()))
     """
     assert run_script(script, shipped_bundle, env=driver_env).stdout == "python True 1\n"
+
+
+@pytest.mark.parametrize("given", [{"m": 2**32 + 5}, {"m": 2**32}, {"more": 2**32}, {"more": -9}])
+def test_a_64_bit_size_never_wraps_into_a_grid(probes, driver, given):
+    def call(m=9, more=2):
+        return twice(
+            driver, probes["long_grid"], raw("i32", 1), raw("i8", m, strides=[16]), more, stream=0
+        )
+
+    assert [launch.grid[0] for launch in call()] == [3, 3]
+    with pytest.raises(runtime.CallError, match="expected at most 2147483647"):
+        call(**given)
+    assert driver.launches() == []
+
+
+def test_a_view_of_freed_storage_is_refused(shipped, driver):
+    flat = on_gpu(torch.zeros(3 * 4096, dtype=torch.bfloat16))
+    given = arguments(weight=flat[4096:8192])
+    twice(driver, shipped["rmsnorm"], **given)
+    flat.untyped_storage().resize_(0)
+    with pytest.raises(runtime.CallError, match=r"weight: .*freed"):
+        shipped["rmsnorm"](**given)
+    assert driver.launches() == []
+
+
+def test_packed_fp4_ignores_the_stride_of_a_size_1_axis(probe_bundle, driver, evaluator, tmp_path):
+    crafter, rule = (
+        Crafter(probe_bundle),
+        TensorRule("x", "f4e2m1", False, 16, False, (8, 128, 1), None),
+    )
+    folder = write_bundle(tmp_path, crafter.part([crafter.plan(signature([rule]))]))
+    packed = on_gpu(torch.zeros(8, 64, 1, dtype=torch.uint8).view(torch.float4_e2m1fn_x2))
+    assert len(twice(driver, runtime.load(folder, evaluator=evaluator)["k"], packed)) == 1
+
+
+@pytest.mark.parametrize(
+    ("changes", "words"),
+    [
+        ({"weight": raw("f16", 4096)}, "x.dtype is bf16, weight.dtype is f16"),
+        ({"weight": raw("bf16", 100)}, "x.shape[1] is 4096, weight.shape[0] is 100"),
+        ({"residual": raw("bf16", 8, 4096)}, "residual is given, residual_out is missing"),
+    ],
+)
+def test_no_rebuild_is_suggested_where_the_arguments_disagree(shipped, changes, words):
+    with pytest.raises(runtime.CallError) as caught:
+        shipped["rmsnorm"](**arguments() | changes)
+    assert words in str(caught.value) and "build again" not in str(caught.value)
+
+
+def test_a_callback_that_raises_does_not_fail_the_call(shipped, driver):
+    with shipped.record(lambda call, covered: 1 / 0), pytest.warns(RuntimeWarning, match="ZeroDiv"):
+        shipped["rmsnorm"](**arguments())
+    assert len(driver.launches()) == 1
+
+
+def test_odd_python_values(shipped, driver):
+    rmsnorm = shipped["rmsnorm"]
+    assert copy.deepcopy([rmsnorm, shipped]) == [copy.copy(rmsnorm), shipped] == [rmsnorm, shipped]
+    assert rmsnorm.select(threads=numpy.int64(128)).variants == rmsnorm.select(threads=128).variants
+    assert runtime.Tensor(16, "f32", (), device=torch.device("cuda:3")).device == 3
+    assert len(twice(driver, rmsnorm, **arguments(device=torch.device("cuda:0")))) == 1
+    for misuse in (
+        lambda: pickle.dumps(rmsnorm),
+        lambda: shipped[["rmsnorm"]],
+        lambda: rmsnorm.select(threads=numpy.array([1, 2])),
+        lambda: rmsnorm(**arguments(eps=10**5000)),
+    ):
+        with pytest.raises(runtime.Error):
+            misuse()

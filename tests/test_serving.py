@@ -2,6 +2,7 @@
 
 import concurrent.futures
 import gc
+import math
 import os
 import shutil
 import struct
@@ -16,7 +17,8 @@ import runtime
 from runtime import _driver
 from runtime._signature import ScalarRule
 from runtime._targets import find_target
-from tests.support.arrays import raw
+from runtime._tuning import Winner, encode_table
+from tests.support.arrays import ArrayInterface, raw
 from tests.support.commands import run_script
 from tests.support.crafted import Crafter, signature, tag_of, write_bundle
 from tests.support.recording_driver import Gpu
@@ -317,7 +319,9 @@ def test_a_wrong_gpu_is_refused_at_load(shipped, driver):
     for attempt in (shipped.preload, lambda: shipped["tile_copy"](*pair(), stream=0)):
         with pytest.raises(runtime.DeviceError, match=words):
             attempt()
-    assert not shipped["tile_copy"].supports(*pair())
+    with shipped.record(misses_only=True) as recorder, pytest.raises(runtime.DeviceError):
+        shipped["tile_copy"](*pair(), stream=0)
+    assert len(recorder.misses) == 1 and not shipped["tile_copy"].supports(*pair())
     assert "cuModuleLoadData" not in driver.names()
 
 
@@ -354,3 +358,38 @@ def test_two_bundles_with_one_entry_name_keep_their_own_modules(probe_bundle, dr
         runtime.load(write_bundle(tmp_path / str(index), part))["k"](stream=0)
     first, second = driver.launches()
     assert first.function == second.function and first.module != second.module
+
+
+def test_arrays_that_name_no_device_are_found_by_their_address(shipped, driver):
+    driver.reset(Gpu(8, 0), Gpu())
+    first, second = ([ArrayInterface(t.address, "<f4", t.shape) for t in pair(n)] for n in (0, 1))
+    assert shipped["tile_copy"].supports(*second)
+    assert {call["device"] for call in driver.calls() if "device" in call} == {1}
+    driver.use_device(0)
+    shipped["tile_copy"](*second, stream=0)
+    assert [launch.device for launch in driver.launches()] == [1]
+    with pytest.raises(runtime.CallError, match="src on cuda:0, dst on cuda:1"):
+        shipped["tile_copy"](first[0], second[1], stream=0)
+
+
+def test_a_table_ranks_the_runners_up_and_bars_wrong_variants(
+    probe_bundle, driver, evaluator, tmp_path
+):
+    crafter = Crafter(probe_bundle)
+    takes = [
+        signature(scalars=[ScalarRule("n", "i32", None, 0, most, 1)]) for most in (99, 30, 20, 10)
+    ]
+    folder = write_bundle(
+        tmp_path, crafter.part([crafter.plan(s, tag=i) for i, s in enumerate(takes)])
+    )
+    hashes = [variant.hash for variant in runtime.load(folder)["k"].variants]
+    times = dict(zip(hashes, (math.inf, 9.0, 5.0, 4.0), strict=True))
+    (tmp_path / "table").write_bytes(
+        encode_table([Winner("k", Gpu().name, hashes[3], {"n.value": 5}, times)])
+    )
+    kernel = runtime.load(folder, tuning=tmp_path / "table", evaluator=evaluator)["k"]
+    for n in (5, 15, 25) * 2:
+        kernel(n, stream=0)
+    with pytest.raises(runtime.CallError, match=r"index=0.*gave a wrong result"):
+        kernel(35, stream=0)
+    assert list(map(tag_of, driver.launches())) == [3, 2, 1] * 2

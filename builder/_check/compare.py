@@ -12,7 +12,7 @@ from runtime._plan import Coverage, Function, Program, TensorMap
 from runtime._signature import Signature
 
 from .._errors import VariantError
-from .._lift import tma
+from .._lift.flow import NARROWING, TMA
 from .._lift.host import HostFunction
 from .descriptors import check_fixed_strides
 from .oracle import STREAM, Oracle, Trace, fingerprint
@@ -95,8 +95,8 @@ class _Check:
                 on_branch=lambda position, taken: branches.add((position, taken)),
             )
         except Refusal as refusal:
-            # The host function would run on for ever, or launch with a wrong descriptor.
-            if isinstance(refusal, LimitExceeded) or refusal.subject == tma.SUBJECT:
+            # The host function would run on for ever, or make a wrong launch.
+            if isinstance(refusal, LimitExceeded) or refusal.subject in (TMA, NARROWING):
                 return
             outcome = refusal
         if not always and self.compared >= SAMPLES and self.launching and branches <= self.reached:

@@ -8,6 +8,9 @@ from .graph import Node
 
 T = TypeVar("T")
 
+# The subjects of checks that a plan adds, where the host function would go wrong without a word.
+TMA, NARROWING = "tma", "narrowing"
+
 
 @dataclass(eq=False)
 class Require:

@@ -24,6 +24,7 @@ class Node:
     number: int = 0  # a constant's value, or a variable's register
     most: int = _ALL
     zeros: int = 0
+    extent: str = ""  # the dim's name, if it is some tensor's extent
 
     @property
     def constant(self) -> int | None:

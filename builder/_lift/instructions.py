@@ -6,7 +6,7 @@ from runtime._operations import signed
 
 from . import arithmetic, tma
 from .calls import Calls
-from .flow import Block, Require
+from .flow import TMA, Block, Require
 from .graph import Graph, Node
 from .llvm_text import Function, Global, Local, Module, Operand, Tokens
 from .llvm_types import Type, Unliftable
@@ -82,7 +82,7 @@ class Executor:
         rest = graph.apply("urem", "i64", value, divisor)
         if (holds := graph.apply("eq", "i64", rest, graph.constant(0))).constant != 1:
             over = graph.apply("udiv", "i64", rest, graph.constant(divisor.number // 16))
-            self.block.effects.append(Require(holds, tma.SUBJECT, tma.MESSAGE, (over,)))
+            self.block.effects.append(Require(holds, TMA, tma.MESSAGE, (over,)))
 
     def _compare(self, operation: str, tokens: Tokens) -> Value:
         predicate = tokens.take()
@@ -94,6 +94,8 @@ class Executor:
         source = tokens.operand()
         tokens.expect("to")
         result, value = tokens.type(), self.value(source)
+        if operation == "trunc" and result.bits == 32 and isinstance(value, Node) and value.extent:
+            self.calls().require_32_bits(value, f"{value.extent}, as the DSL's `.shape` gives it")
         if operation in _POINTER_CASTS:
             return value if result.bits == 64 else self.graph.truncate(as_node(value), result.bits)
         if operation == "bitcast":

@@ -8,7 +8,6 @@ import re
 from .calls import ENCODE
 from .llvm_text import Function
 
-SUBJECT = "tma"
 MESSAGE = (
     "TMA needs its tensor's address and outer strides to be multiples of 16 bytes, and one is "
     "{} bytes over. Pad the rows, or pass a fresh copy"

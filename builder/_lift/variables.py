@@ -14,6 +14,9 @@ def variable_nodes(signature: Signature) -> dict[str, Node]:
         dtype = DTYPES[scalar.dtype]
         nodes[f"{scalar.name}.value"].most = 1 if dtype.name == "bool" else (1 << dtype.bits) - 1
         nodes[f"{scalar.name}.given"].most = 1
+    for term in (term for rule in signature.tensors for term in rule.shape):
+        if isinstance(term, str):
+            nodes[term].extent = term
     for dim in signature.dims:
         nodes[dim.name].zeros = trailing_zeros(dim.multiple_of)
         if dim.min >= 0:

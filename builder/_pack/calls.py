@@ -98,7 +98,7 @@ def _tuned_choice(case: _Case, winners: Sequence[Winner]) -> tuple[list[Variant]
     point = {f: feature_value(case.values, *parse_feature(f)) for f in preferences.features}
     nearest, _ = preferences.snap(point)
     rivals = [variant for variant in case.picks if _are_rivals(variant, case.head)]
-    return sorted(rivals, key=lambda v: preferences.distance(v.hash, nearest)), nearest
+    return sorted(rivals, key=lambda v: preferences.rank(v.hash, nearest)), nearest
 
 
 def _needed(family: Family, cases: Sequence[_Case], winners: Sequence[Winner]) -> set[Variant]:

@@ -14,20 +14,20 @@ int arguments_init(void) {
   return PyErr_Occurred() ? -1 : 0;
 }
 
-void arguments_connect(PyObject* new_tensor_type, PyObject* new_stream_handle) {
+void arguments_connect(PyObject *new_tensor_type, PyObject *new_stream_handle) {
   tensor_type = Py_NewRef(new_tensor_type);
   stream_handle = Py_NewRef(new_stream_handle);
 }
 
-static bool read_raw_tensor(PyObject* tensor, Value* value) {
-  PyObject* packed = PyObject_GetAttr(tensor, name_packed);
+static bool read_raw_tensor(PyObject *tensor, Value *value) {
+  PyObject *packed = PyObject_GetAttr(tensor, name_packed);
   bool whole = packed && PyBytes_Size(packed) == sizeof *value;
   if (whole) memcpy(value, PyBytes_AsString(packed), sizeof *value);
   Py_XDECREF(packed);
   return whole || decline();
 }
 
-static bool read_number(PyObject* number, Value* value) {
+static bool read_number(PyObject *number, Value *value) {
   value->kind = NUMBER;
   if (PyFloat_CheckExact(number)) {
     value->form = REAL;
@@ -42,42 +42,42 @@ static bool read_number(PyObject* number, Value* value) {
 }
 
 typedef struct {
-  const ArrayType* type;
+  const ArrayType *type;
   bool several;
 } StreamSource;
 
-static bool read_leaf(const Argument* argument, PyObject* object, Value* value, Call* call,
-                      StreamSource* source) {
+static bool read_leaf(const Argument *argument, PyObject *object, Value *value, Call *call,
+                      StreamSource *source) {
   if (!object || object == Py_None) {
     value->kind = ABSENT;
     return true;
   }
-  PyTypeObject* type = Py_TYPE(object);
+  PyTypeObject *type = Py_TYPE(object);
   if (type == &PyFloat_Type || type == &PyLong_Type || type == &PyBool_Type)
     return argument->takes_number && read_number(object, value);
   if (!argument->takes_tensor) return false;
-  ArrayType* array_type = find_array_type(type);
+  ArrayType *array_type = find_array_type(type);
   if (array_type) {
     if (!read_array(array_type, object, value)) return false;
     if (source->type && source->type != array_type && !same_framework(source->type, array_type))
       source->several = true;
     source->type = array_type;
-  } else if ((PyObject*)type != tensor_type || !read_raw_tensor(object, value)) {
+  } else if ((PyObject *)type != tensor_type || !read_raw_tensor(object, value)) {
     return false;
   }
   if (call->device == NO_DEVICE) call->device = value->device;
   return value->device == call->device || value->device == NO_DEVICE;
 }
 
-static bool read_list(const Argument* argument, PyObject* list, Value* values, Call* call,
-                      StreamSource* source) {
+static bool read_list(const Argument *argument, PyObject *list, Value *values, Call *call,
+                      StreamSource *source) {
   Py_ssize_t length = 0;
   if (list && list != Py_None) {
     if (!PyList_CheckExact(list) && !PyTuple_CheckExact(list)) return false;
     if ((length = PySequence_Size(list)) > argument->items) return false;
   }
   for (int i = 0; i < argument->items; i++) {
-    PyObject* item = i < length ? PySequence_GetItem(list, i) : Py_NewRef(Py_None);
+    PyObject *item = i < length ? PySequence_GetItem(list, i) : Py_NewRef(Py_None);
     bool read = item && read_leaf(argument, item, &values[i], call, source);
     Py_XDECREF(item);
     if (!read) return decline();
@@ -89,8 +89,8 @@ typedef struct {
   PyObject *stream, *device, *options;
 } Reserved;
 
-static PyObject** slot_for(const Interface* interface, PyObject* name, PyObject** given,
-                           Reserved* reserved) {
+static PyObject **slot_for(const Interface *interface, PyObject *name, PyObject **given,
+                           Reserved *reserved) {
   /* Names written in source are interned, so the first pass nearly always finds them. */
   for (int by_text = 0; by_text < 2; by_text++) {
 #define IS(other) (by_text ? PyUnicode_Compare(name, other) == 0 : name == (other))
@@ -104,42 +104,42 @@ static PyObject** slot_for(const Interface* interface, PyObject* name, PyObject*
   return NULL;
 }
 
-static bool read_device_and_options(const Reserved* reserved, Call* call) {
+static bool read_device_and_options(const Reserved *reserved, Call *call) {
   if (reserved->device && reserved->device != Py_None) {
     if (!PyLong_CheckExact(reserved->device)) return false;
     if ((call->device = PyLong_AsLong(reserved->device)) < 0) return decline();
   }
   if (reserved->options && reserved->options != Py_None) {
     if (!PyDict_CheckExact(reserved->options) || PyDict_Size(reserved->options) != 1) return false;
-    PyObject* pdl = PyDict_GetItem(reserved->options, name_pdl);
+    PyObject *pdl = PyDict_GetItem(reserved->options, name_pdl);
     if (pdl != Py_True && pdl != Py_False) return false;
     call->pdl &= pdl == Py_True;
   }
   return true;
 }
 
-static bool read_stream(PyObject* stream, const StreamSource* source, Call* call) {
+static bool read_stream(PyObject *stream, const StreamSource *source, Call *call) {
   if (!stream || stream == Py_None) {
     return source->type && !source->several &&
            current_stream(source->type, call->device, &call->stream);
   }
-  PyObject* handle = PyLong_CheckExact(stream)
+  PyObject *handle = PyLong_CheckExact(stream)
                          ? Py_NewRef(stream)
                          : PyObject_CallFunctionObjArgs(stream_handle, stream, NULL);
   if (!handle) return decline();
-  call->stream = (void*)(uintptr_t)PyLong_AsUnsignedLongLong(handle);
+  call->stream = (void *)(uintptr_t)PyLong_AsUnsignedLongLong(handle);
   Py_DECREF(handle);
   return !PyErr_Occurred() || decline();
 }
 
-bool read_call(const Interface* interface, PyObject* const* args, Py_ssize_t count, PyObject* names,
-               bool needs_stream, Call* call) {
+bool read_call(const Interface *interface, PyObject *const *args, Py_ssize_t count, PyObject *names,
+               bool needs_stream, Call *call) {
   if (count > interface->count) return false;
-  PyObject* given[MAX_LEAVES];
+  PyObject *given[MAX_LEAVES];
   Reserved reserved = {NULL, NULL, NULL};
   for (int i = 0; i < interface->count; i++) given[i] = i < count ? args[i] : NULL;
   for (Py_ssize_t i = 0, named = names ? PyTuple_Size(names) : 0; i < named; i++) {
-    PyObject** slot = slot_for(interface, PyTuple_GetItem(names, i), given, &reserved);
+    PyObject **slot = slot_for(interface, PyTuple_GetItem(names, i), given, &reserved);
     if (!slot || *slot) return decline();
     *slot = args[count + i];
   }
@@ -147,9 +147,9 @@ bool read_call(const Interface* interface, PyObject* const* args, Py_ssize_t cou
   call->device = NO_DEVICE;
   if (names && !read_device_and_options(&reserved, call)) return false;
   StreamSource source = {NULL, false};
-  Value* value = call->values;
+  Value *value = call->values;
   for (int i = 0; i < interface->count; i++) {
-    const Argument* argument = &interface->arguments[i];
+    const Argument *argument = &interface->arguments[i];
     if (!argument->optional && (!given[i] || given[i] == Py_None)) return false;
     if (argument->items < 0) {
       if (!read_leaf(argument, given[i], value++, call, &source)) return false;
@@ -162,10 +162,10 @@ bool read_call(const Interface* interface, PyObject* const* args, Py_ssize_t cou
 }
 
 /* Takes the leaves as _call.py has read them. */
-bool read_plain_values(const Interface* interface, PyObject* values, Call* call) {
+bool read_plain_values(const Interface *interface, PyObject *values, Call *call) {
   if (PyTuple_Size(values) != interface->leaves) return decline();
   for (int i = 0; i < interface->leaves; i++) {
-    PyObject* object = PyTuple_GetItem(values, i);
+    PyObject *object = PyTuple_GetItem(values, i);
     if (object == Py_None)
       call->values[i].kind = ABSENT;
     else if (PyLong_CheckExact(object) || PyFloat_CheckExact(object)) {

@@ -15,27 +15,30 @@ typedef struct {
 } DLTensor;
 
 typedef struct {
-  void* header_and_unused[5];
-  int (*borrow)(PyObject* array, DLTensor* out);
-  int (*current_stream)(int32_t device_type, int32_t device_id, void** out);
+  void *header_and_unused[5];
+  int (*borrow)(PyObject *array, DLTensor *out);
+  int (*current_stream)(int32_t device_type, int32_t device_id, void **out);
 } ExchangeTable;
 
 /* torch's stable C functions. Each takes the address of a C++ tensor, and returns 0 if it can. */
 typedef struct {
-  int32_t (*dtype)(const void*, int32_t*);
-  int32_t (*rank)(const void*, int64_t*);
-  int32_t (*address)(const void*, uint64_t*);
-  int32_t (*shape)(const void*, const int64_t**);
-  int32_t (*strides)(const void*, const int64_t**);
-  int32_t (*device)(const void*, int32_t*);
+  int32_t (*dtype)(const void *, int32_t *);
+  int32_t (*rank)(const void *, int64_t *);
+  int32_t (*address)(const void *, uint64_t *);
+  int32_t (*shape)(const void *, const int64_t **);
+  int32_t (*strides)(const void *, const int64_t **);
+  int32_t (*offset)(const void *, int64_t *);
+  int32_t (*device)(const void *, int32_t *);
 } Getters;
+
+#define LARGEST_OFFSET ((uint64_t)1 << 40) /* more than any GPU holds */
 
 enum { MAX_ARRAY_TYPES = 64, MAX_TRUSTED_KEYS = 8, MAX_TORCH_DTYPES = 64 };
 
 /* The getters are trusted only for dispatch keys and dtypes on which they have matched DLPack. */
 struct ArrayType {
-  PyTypeObject* type;
-  const ExchangeTable* table;
+  PyTypeObject *type;
+  const ExchangeTable *table;
   Py_ssize_t tensor_offset, keys_offset; /* these four are found by _torch_layout.py */
   unsigned long long negation_key;
   Getters get;
@@ -47,37 +50,37 @@ struct ArrayType {
 static ArrayType array_types[MAX_ARRAY_TYPES];
 static int array_type_count;
 
-ArrayType* find_array_type(PyTypeObject* type) {
+ArrayType *find_array_type(PyTypeObject *type) {
   for (int i = 0; i < array_type_count; i++)
     if (array_types[i].type == type) return &array_types[i];
   return NULL;
 }
 
-PyObject* register_array_type(PyObject* module, PyObject* args) {
+PyObject *register_array_type(PyObject *module, PyObject *args) {
   (void)module;
   ArrayType entry = {0};
-  unsigned long long table, get[6];
-  if (!PyArg_ParseTuple(args, "O!KnnK(KKKKKK)", &PyType_Type, &entry.type, &table,
+  unsigned long long table, get[7];
+  if (!PyArg_ParseTuple(args, "O!KnnK(KKKKKKK)", &PyType_Type, &entry.type, &table,
                         &entry.tensor_offset, &entry.keys_offset, &entry.negation_key, &get[0],
-                        &get[1], &get[2], &get[3], &get[4], &get[5]))
+                        &get[1], &get[2], &get[3], &get[4], &get[5], &get[6]))
     return NULL;
   if (array_type_count < MAX_ARRAY_TYPES && !find_array_type(entry.type)) {
-    Py_INCREF((PyObject*)entry.type);
-    entry.table = (const ExchangeTable*)(uintptr_t)table;
+    Py_INCREF((PyObject *)entry.type);
+    entry.table = (const ExchangeTable *)(uintptr_t)table;
     memcpy(&entry.get, get, sizeof get);
     array_types[array_type_count++] = entry;
   }
   Py_RETURN_NONE;
 }
 
-bool same_framework(const ArrayType* a, const ArrayType* b) { return a->table == b->table; }
+bool same_framework(const ArrayType *a, const ArrayType *b) { return a->table == b->table; }
 
-bool current_stream(const ArrayType* type, int64_t device, void** stream) {
+bool current_stream(const ArrayType *type, int64_t device, void **stream) {
   return !type->table->current_stream(DL_CUDA, (int32_t)device, stream) || decline();
 }
 
 /* The numbers of _dtypes.py, or 0. */
-static int dtype_number(const DLTensor* tensor) {
+static int dtype_number(const DLTensor *tensor) {
   static const uint8_t by_code_and_bytes[][9] = {
       [0] = {[1] = 2, [2] = 3, [4] = 4, [8] = 5},
       [1] = {[1] = 6, [2] = 7, [4] = 8, [8] = 9},
@@ -93,19 +96,22 @@ static int dtype_number(const DLTensor* tensor) {
   return by_code_and_bytes[tensor->code][tensor->bits / 8];
 }
 
-static bool unpack_pairs(Value* value, int rank) {
-  int packed = rank - 1;
-  while (packed >= 0 && value->strides[packed] != 1) packed--;
+static bool unpack_pairs(Value *value, int rank) {
+  int packed = -1;
+  for (int axis = 0; axis < rank; axis++)
+    if (value->strides[axis] == 1 &&
+        (packed < 0 || value->shape[axis] > 1 || value->shape[packed] <= 1))
+      packed = axis;
   if (packed < 0) return false;
   for (int axis = 0; axis < rank; axis++) {
-    int64_t* doubled = axis == packed ? &value->shape[axis] : &value->strides[axis];
+    int64_t *doubled = axis == packed ? &value->shape[axis] : &value->strides[axis];
     if (__builtin_mul_overflow(*doubled, 2, doubled)) return false;
   }
   return true;
 }
 
-static void fill(Value* value, int dtype, int rank, int device, const int64_t* shape,
-                 const int64_t* strides) {
+static void fill(Value *value, int dtype, int rank, int device, const int64_t *shape,
+                 const int64_t *strides) {
   value->kind = dtype * KINDS_PER_DTYPE + rank;
   value->read_only = false;
   value->device = device;
@@ -115,7 +121,7 @@ static void fill(Value* value, int dtype, int rank, int device, const int64_t* s
   }
 }
 
-static bool read_by_dlpack(const ArrayType* type, PyObject* array, Value* value) {
+static bool read_by_dlpack(const ArrayType *type, PyObject *array, Value *value) {
   DLTensor tensor;
   if (type->table->borrow(array, &tensor)) return decline();
   int dtype = dtype_number(&tensor);
@@ -127,7 +133,7 @@ static bool read_by_dlpack(const ArrayType* type, PyObject* array, Value* value)
   return tensor.lanes == 1 || unpack_pairs(value, tensor.rank);
 }
 
-static bool read_by_getters(const Getters* get, const void* tensor, int dtype, Value* value) {
+static bool read_by_getters(const Getters *get, const void *tensor, int dtype, Value *value) {
   int64_t rank;
   int32_t device;
   const int64_t *shape, *strides;
@@ -139,16 +145,16 @@ static bool read_by_getters(const Getters* get, const void* tensor, int dtype, V
   return true;
 }
 
-static bool same_value(const Value* a, const Value* b) {
+static bool same_value(const Value *a, const Value *b) {
   const size_t bytes = (size_t)(a->kind % KINDS_PER_DTYPE) * sizeof(int64_t);
   return a->kind == b->kind && a->device == b->device && a->address == b->address &&
          !memcmp(a->shape, b->shape, bytes) && !memcmp(a->strides, b->strides, bytes);
 }
 
-static bool read_torch(ArrayType* type, PyObject* array, Value* value) {
-  const char* const* tensor = (const char* const*)((const char*)array + type->tensor_offset);
+static bool read_torch(ArrayType *type, PyObject *array, Value *value) {
+  const char *const *tensor = (const char *const *)((const char *)array + type->tensor_offset);
   if (!*tensor) return false;
-  const uint64_t keys = *(const uint64_t*)(*tensor + type->keys_offset);
+  const uint64_t keys = *(const uint64_t *)(*tensor + type->keys_offset);
   int32_t dtype;
   if (keys & type->negation_key || type->get.dtype(tensor, &dtype) ||
       (uint32_t)dtype >= MAX_TORCH_DTYPES)
@@ -170,10 +176,18 @@ static bool read_torch(ArrayType* type, PyObject* array, Value* value) {
   return true;
 }
 
-bool read_array(ArrayType* type, PyObject* array, Value* value) {
-  if (type->negation_key) return read_torch(type, array, value);
+/* A view of freed storage has only its offset for an address. Python makes sure. */
+static bool has_storage(const ArrayType *type, PyObject *array, const Value *value) {
+  if (value->address > LARGEST_OFFSET) return true;
+  int64_t offset;
+  if (type->get.offset((const char *)array + type->tensor_offset, &offset)) return false;
+  return !offset || value->address > 8 * (uint64_t)offset;
+}
+
+bool read_array(ArrayType *type, PyObject *array, Value *value) {
+  if (type->negation_key) return read_torch(type, array, value) && has_storage(type, array, value);
   if (type->tensor_offset < 0) {
-    PyObject* negated = PyObject_CallMethod(array, "is_neg", NULL);
+    PyObject *negated = PyObject_CallMethod(array, "is_neg", NULL);
     Py_XDECREF(negated);
     if (negated != Py_False) return decline();
   }

@@ -7,11 +7,11 @@
 #define MAX_SPAN ((uint64_t)1 << 62)
 
 typedef struct {
-  int64_t* values;
+  int64_t *values;
   bool bound[MAX_DIMS];
 } Dims;
 
-static bool bind(Dims* dims, Term term, int64_t actual) {
+static bool bind(Dims *dims, Term term, int64_t actual) {
   if (term.dim < 0) return actual == term.fixed;
   if (dims->bound[term.dim]) return actual == dims->values[term.dim];
   dims->bound[term.dim] = true;
@@ -26,18 +26,18 @@ static bool divides(uint64_t divisor, uint64_t value) {
   return divisor & (divisor - 1) ? value % divisor == 0 : (value & (divisor - 1)) == 0;
 }
 
-static bool in_range(const DimRule* rule, int64_t value) {
+static bool in_range(const DimRule *rule, int64_t value) {
   return value >= rule->min && value <= rule->max &&
          divides((uint64_t)rule->multiple, magnitude(value));
 }
 
-static bool is_empty(const Value* tensor, int64_t rank) {
+static bool is_empty(const Value *tensor, int64_t rank) {
   bool empty = false;
   for (int axis = 0; axis < rank; axis++) empty |= tensor->shape[axis] == 0;
   return empty;
 }
 
-static bool may_overlap(const Value* tensor, int64_t rank) {
+static bool may_overlap(const Value *tensor, int64_t rank) {
   for (int axis = 0; axis < rank; axis++) {
     if (tensor->shape[axis] == 1) continue;
     uint64_t stride = magnitude(tensor->strides[axis]), reach = 1;
@@ -50,12 +50,12 @@ static bool may_overlap(const Value* tensor, int64_t rank) {
   return false;
 }
 
-static const Term* strides_of(const Signature* signature, const TensorRule* rule) {
+static const Term *strides_of(const Signature *signature, const TensorRule *rule) {
   return signature->terms + rule->first_term + rule->rank;
 }
 
-static bool check_memory(const Signature* signature, const TensorRule* rule, const Value* tensor,
-                         Dims* dims) {
+static bool check_memory(const Signature *signature, const TensorRule *rule, const Value *tensor,
+                         Dims *dims) {
   if (!tensor->address || tensor->address & (uint64_t)(rule->align - 1)) return false;
   if (rule->written && tensor->read_only) return false;
   uint64_t span = 1, narrow_span = 1;
@@ -74,7 +74,7 @@ static bool check_memory(const Signature* signature, const TensorRule* rule, con
          !(rule->written && !rule->compact && may_overlap(tensor, rule->rank));
 }
 
-static bool valid_stride_from(int64_t least, const DimRule* rule, int64_t* stride) {
+static bool valid_stride_from(int64_t least, const DimRule *rule, int64_t *stride) {
   if (least < rule->min) least = rule->min;
   if (least < 1) least = 1;
   int64_t excess =
@@ -83,9 +83,9 @@ static bool valid_stride_from(int64_t least, const DimRule* rule, int64_t* strid
          *stride <= rule->max;
 }
 
-static bool bind_ignored_strides(const Signature* signature, const TensorRule* rule,
-                                 const Value* tensor, Dims* dims) {
-  const DimRule* dim_rules = signature->dims;
+static bool bind_ignored_strides(const Signature *signature, const TensorRule *rule,
+                                 const Value *tensor, Dims *dims) {
+  const DimRule *dim_rules = signature->dims;
   for (int axis = 0; axis < rule->rank; axis++) {
     Term term = strides_of(signature, rule)[axis];
     if (term.dim < 0 || dims->bound[term.dim]) continue;
@@ -101,7 +101,7 @@ static bool bind_ignored_strides(const Signature* signature, const TensorRule* r
   return true;
 }
 
-static bool check_pointer(const PointerRule* rule, const Value* value, bool empty) {
+static bool check_pointer(const PointerRule *rule, const Value *value, bool empty) {
   if (value->kind == NUMBER) {
     if (value->form == REAL || (value->form == SIGNED && (int64_t)value->integer < 0)) return false;
   } else if (value->kind / KINDS_PER_DTYPE != rule->dtype) {
@@ -110,7 +110,7 @@ static bool check_pointer(const PointerRule* rule, const Value* value, bool empt
   return empty || (value->address && !(value->address & (uint64_t)(rule->align - 1)));
 }
 
-static bool check_float(const ScalarRule* rule, const Value* value, uint64_t* bits) {
+static bool check_float(const ScalarRule *rule, const Value *value, uint64_t *bits) {
   double real = value->form == REAL     ? value->real
                 : value->form == SIGNED ? (double)(int64_t)value->integer
                                         : (double)value->integer;
@@ -119,7 +119,7 @@ static bool check_float(const ScalarRule* rule, const Value* value, uint64_t* bi
   return !rule->is_bounded || (real >= rule->min.as_real && real <= rule->max.as_real);
 }
 
-static bool check_integer(const ScalarRule* rule, const Value* value, uint64_t* bits) {
+static bool check_integer(const ScalarRule *rule, const Value *value, uint64_t *bits) {
   if (value->form == REAL) return false;
   uint64_t word = value->integer;
   bool negative = value->form == SIGNED && (int64_t)word < 0;
@@ -131,7 +131,7 @@ static bool check_integer(const ScalarRule* rule, const Value* value, uint64_t* 
   return inside && divides((uint64_t)rule->multiple, negative ? -word : word);
 }
 
-static bool check_scalar(const ScalarRule* rule, const Value* value, uint64_t words[2]) {
+static bool check_scalar(const ScalarRule *rule, const Value *value, uint64_t words[2]) {
   words[1] = value->kind != ABSENT;
   if (value->kind != NUMBER) {
     words[0] = rule->default_bits;
@@ -141,11 +141,11 @@ static bool check_scalar(const ScalarRule* rule, const Value* value, uint64_t wo
                                 : check_integer(rule, value, words);
 }
 
-Verdict check_arguments(const Signature* signature, const Value* values, uint64_t* variables) {
+Verdict check_arguments(const Signature *signature, const Value *values, uint64_t *variables) {
   const int64_t tensor_count = signature->count.tensors, dim_count = signature->count.dims;
   uint64_t *pointers = variables + tensor_count, *scalars = pointers + signature->count.pointers;
   Dims dims;
-  dims.values = (int64_t*)scalars + 2 * signature->count.scalars;
+  dims.values = (int64_t *)scalars + 2 * signature->count.scalars;
   memset(dims.bound, 0, (size_t)dim_count);
 
   for (int64_t i = 0; i < signature->count.absent; i++)
@@ -153,8 +153,8 @@ Verdict check_arguments(const Signature* signature, const Value* values, uint64_
 
   bool writes = false, writes_something = false;
   for (int64_t i = 0; i < tensor_count; i++) {
-    const TensorRule* rule = &signature->tensors[i];
-    const Value* tensor = &values[rule->leaf];
+    const TensorRule *rule = &signature->tensors[i];
+    const Value *tensor = &values[rule->leaf];
     if (tensor->kind != rule->kind) return REFUSED;
     for (int axis = 0; axis < rule->rank; axis++)
       if (!bind(&dims, signature->terms[rule->first_term + axis], tensor->shape[axis]))
@@ -165,11 +165,11 @@ Verdict check_arguments(const Signature* signature, const Value* values, uint64_
   const bool empty = writes && !writes_something;
 
   for (int64_t i = 0; i < signature->count.scalars; i++) {
-    const ScalarRule* rule = &signature->scalars[i];
+    const ScalarRule *rule = &signature->scalars[i];
     if (!check_scalar(rule, &values[rule->leaf], &scalars[2 * i])) return REFUSED;
   }
   for (int64_t i = 0; i < signature->count.pointers; i++) {
-    const PointerRule* rule = &signature->pointers[i];
+    const PointerRule *rule = &signature->pointers[i];
     if (!check_pointer(rule, &values[rule->leaf], empty)) return REFUSED;
     pointers[i] = values[rule->leaf].address;
   }
@@ -181,15 +181,15 @@ Verdict check_arguments(const Signature* signature, const Value* values, uint64_
   }
 
   for (int64_t i = 0; i < tensor_count; i++) {
-    const TensorRule* rule = &signature->tensors[i];
-    const Value* tensor = &values[rule->leaf];
+    const TensorRule *rule = &signature->tensors[i];
+    const Value *tensor = &values[rule->leaf];
     if (!is_empty(tensor, rule->rank) && !check_memory(signature, rule, tensor, &dims))
       return REFUSED;
     variables[i] = tensor->address & -(uint64_t)rule->align;
   }
   if (memchr(dims.bound, false, (size_t)dim_count)) {
     for (int64_t i = 0; i < tensor_count; i++) {
-      const TensorRule* rule = &signature->tensors[i];
+      const TensorRule *rule = &signature->tensors[i];
       if (!rule->compact && !bind_ignored_strides(signature, rule, &values[rule->leaf], &dims))
         return REFUSED;
     }

@@ -33,19 +33,19 @@ typedef struct {
 
 typedef struct {
   uint32_t grid[3], block[3], shared_bytes;
-  void* stream;
-  LaunchAttribute* attributes;
+  void *stream;
+  LaunchAttribute *attributes;
   uint32_t attribute_count;
 } LaunchConfig;
 
 typedef struct {
-  int (*launch)(const LaunchConfig*, void* function, void** params, void** extra);
-  int (*context_id)(void* context, unsigned long long* id);
-  int (*push_context)(void* context);
-  int (*pop_context)(void** context);
-  int (*encode_tiled)(void* map, uint32_t data_type, uint32_t rank, void* address,
-                      const uint64_t* dims, const uint64_t* strides, const uint32_t* box,
-                      const uint32_t* element_strides, uint32_t interleave, uint32_t swizzle,
+  int (*launch)(const LaunchConfig *, void *function, void **params, void **extra);
+  int (*context_id)(void *context, unsigned long long *id);
+  int (*push_context)(void *context);
+  int (*pop_context)(void **context);
+  int (*encode_tiled)(void *map, uint32_t data_type, uint32_t rank, void *address,
+                      const uint64_t *dims, const uint64_t *strides, const uint32_t *box,
+                      const uint32_t *element_strides, uint32_t interleave, uint32_t swizzle,
                       uint32_t l2_promotion, uint32_t oob_fill);
   bool usable; /* false before the driver starts, after a fork and after a sticky error */
 } Driver;
@@ -72,29 +72,29 @@ typedef struct {
 } Value;
 
 typedef struct {
-  PyObject* name;
+  PyObject *name;
   bool takes_tensor, takes_number, optional;
   int items; /* -1 unless it is a list */
 } Argument;
 
 typedef struct {
   int count, leaves;
-  Argument* arguments;
+  Argument *arguments;
 } Interface;
 
 typedef struct {
   int64_t device;
-  void* stream;
+  void *stream;
   bool pdl;
   Value values[MAX_LEAVES];
 } Call;
 
 int arguments_init(void);
-void arguments_connect(PyObject* tensor_type, PyObject* stream_handle);
+void arguments_connect(PyObject *tensor_type, PyObject *stream_handle);
 /* These return false, with no exception set, for a call that Python must look at. */
-bool read_call(const Interface*, PyObject* const* args, Py_ssize_t count, PyObject* names,
-               bool needs_stream, Call*);
-bool read_plain_values(const Interface*, PyObject* values, Call*);
+bool read_call(const Interface *, PyObject *const *args, Py_ssize_t count, PyObject *names,
+               bool needs_stream, Call *);
+bool read_plain_values(const Interface *, PyObject *values, Call *);
 
 static inline bool decline(void) {
   PyErr_Clear();
@@ -105,11 +105,11 @@ static inline bool decline(void) {
 
 typedef struct ArrayType ArrayType;
 
-PyObject* register_array_type(PyObject* module, PyObject* args);
-ArrayType* find_array_type(PyTypeObject*);
-bool same_framework(const ArrayType*, const ArrayType*);
-bool current_stream(const ArrayType*, int64_t device, void** stream);
-bool read_array(ArrayType*, PyObject* array, Value*);
+PyObject *register_array_type(PyObject *module, PyObject *args);
+ArrayType *find_array_type(PyTypeObject *);
+bool same_framework(const ArrayType *, const ArrayType *);
+bool current_stream(const ArrayType *, int64_t device, void **stream);
+bool read_array(ArrayType *, PyObject *array, Value *);
 
 /* ---- candidate.c: a variant in one context, as _lowering.py packs it ----
  *
@@ -155,13 +155,13 @@ typedef struct {
   struct {
     uint16_t absent, tensors, terms, pointers, scalars, dims, facts, padding;
   } count;
-  const uint16_t* absent;
-  const TensorRule* tensors;
-  const Term* terms;
-  const PointerRule* pointers;
-  const ScalarRule* scalars;
-  const DimRule* dims;
-  const uint64_t* facts;
+  const uint16_t *absent;
+  const TensorRule *tensors;
+  const Term *terms;
+  const PointerRule *pointers;
+  const ScalarRule *scalars;
+  const DimRule *dims;
+  const uint64_t *facts;
 } Signature;
 
 typedef struct {
@@ -197,10 +197,10 @@ typedef struct {
     uint16_t registers, constants, code, sites, maps, padding;
     uint32_t site_data_bytes;
   } count;
-  const uint64_t* constants;
-  const Instruction* code;
-  const MapSite* maps;
-  const Site* sites;
+  const uint64_t *constants;
+  const Instruction *code;
+  const MapSite *maps;
+  const Site *sites;
 } Program;
 
 typedef struct {
@@ -209,14 +209,14 @@ typedef struct {
   } head;
   Signature signature;
   Program guard, host;
-  PyObject* capsule; /* borrowed: it owns this struct */
-  PyObject* label;
+  PyObject *capsule; /* borrowed: it owns this struct */
+  PyObject *label;
   size_t bytes;
   uint64_t words[];
 } Candidate;
 
-PyObject* make_candidate(PyObject* module, PyObject* args);
-Candidate* candidate_of(PyObject* capsule);
+PyObject *make_candidate(PyObject *module, PyObject *args);
+Candidate *candidate_of(PyObject *capsule);
 
 /* ---- checks.c ---- */
 
@@ -227,7 +227,7 @@ typedef enum {
   UNDECIDED, /* only Python can tell */
 } Verdict;
 
-Verdict check_arguments(const Signature*, const Value*, uint64_t* variables);
+Verdict check_arguments(const Signature *, const Value *, uint64_t *variables);
 
 /* ---- floats.c ---- */
 
@@ -239,42 +239,43 @@ uint64_t float_to_integer(double value, int bits, bool is_signed);
 /* ---- launches.c: a call's launches wait in a queue until the whole plan has succeeded ---- */
 
 typedef struct {
-  char* start;
+  char *start;
   size_t used, capacity;
   int64_t requested, param_bytes;
   bool pdl;
   _Alignas(16) char on_stack[4096];
 } Queue;
 
-void queue_init(Queue*, bool pdl);
-void queue_release(Queue*);
-Verdict queue_add(Queue*, const Site*, const uint64_t* registers);
+void queue_init(Queue *, bool pdl);
+void queue_release(Queue *);
+Verdict queue_add(Queue *, const Site *, const uint64_t *registers);
 /* Returns the CUresult, and in `done` how many launches were made. It needs no GIL. */
-int queue_launch(Queue*, void* stream, int* done);
-Verdict encode_tensor_map(const MapSite*, uint64_t* registers, bool mend_small);
+int queue_launch(Queue *, void *stream, int *done);
+Verdict encode_tensor_map(const MapSite *, uint64_t *registers, bool mend_small);
 
 /* ---- plan.c ---- */
 
 enum { OP_stop };
 
-PyObject* operation_names(void);
-Verdict run_program(const Candidate*, const Program*, uint64_t* registers, Queue*, bool use_driver);
+PyObject *operation_names(void);
+Verdict run_program(const Candidate *, const Program *, uint64_t *registers, Queue *,
+                    bool use_driver);
 
 /* ---- routes.c: which candidates to try for a call, learnt from Python one cell at a time ---- */
 
 typedef struct {
   int leaf, part;
   Py_ssize_t count;
-  int64_t* borders; /* ascending, from INT64_MIN */
+  int64_t *borders; /* ascending, from INT64_MIN */
 } Feature;
 
 typedef struct {
   uint64_t hash;
-  void* context;
+  void *context;
   uint64_t context_id;
   bool complete; /* whether a call that none of the candidates takes is a miss */
   Py_ssize_t count;
-  Candidate** candidates;
+  Candidate **candidates;
   size_t bytes_to_prefetch; /* of the first candidate */
   int64_t key[];
 } Route;
@@ -283,15 +284,15 @@ enum { MAX_FEATURES = MAX_LEAVES * (MAX_RANK + 2) };
 
 typedef struct {
   int feature_count;
-  Feature* features;
+  Feature *features;
   size_t capacity, count;
-  Route** slots;
+  Route **slots;
 } Routes;
 
-const Route* routes_find(const Routes*, const Call*, uint64_t current_context);
-int routes_add_cell(Routes*, const Interface*, PyObject* cell);
-int routes_add(Routes*, const Call*, uint64_t current_context, void* context, uint64_t context_id,
-               PyObject* candidates, bool complete);
-void routes_release(Routes*);
+const Route *routes_find(const Routes *, const Call *, uint64_t current_context);
+int routes_add_cell(Routes *, const Interface *, PyObject *cell);
+int routes_add(Routes *, const Call *, uint64_t current_context, void *context, uint64_t context_id,
+               PyObject *candidates, bool complete);
+void routes_release(Routes *);
 
 #endif

@@ -6,22 +6,22 @@ enum { INVALID_VALUE = 1, SMALL_TENSOR_BYTES = 128 << 10 };
 
 /* In the queue, each is followed by its attributes, and then by its parameters. */
 typedef struct {
-  const Site* site;
+  const Site *site;
   LaunchConfig config;
 } Queued;
 
-static const void* within(const Site* site, uint32_t offset) { return (const char*)site + offset; }
+static const void *within(const Site *site, uint32_t offset) { return (const char *)site + offset; }
 
-static size_t queued_bytes(const Site* site) {
+static size_t queued_bytes(const Site *site) {
   return sizeof(Queued) + (size_t)site->attributes * sizeof(LaunchAttribute) +
          (size_t)site->padded_bytes;
 }
 
-static char* params_of(Queued* queued) {
-  return (char*)((LaunchAttribute*)(queued + 1) + queued->site->attributes);
+static char *params_of(Queued *queued) {
+  return (char *)((LaunchAttribute *)(queued + 1) + queued->site->attributes);
 }
 
-void queue_init(Queue* queue, bool pdl) {
+void queue_init(Queue *queue, bool pdl) {
   queue->start = queue->on_stack;
   queue->capacity = sizeof queue->on_stack;
   queue->used = 0;
@@ -29,14 +29,14 @@ void queue_init(Queue* queue, bool pdl) {
   queue->pdl = pdl;
 }
 
-void queue_release(Queue* queue) {
+void queue_release(Queue *queue) {
   if (queue->start != queue->on_stack) free(queue->start);
 }
 
-static bool make_room(Queue* queue, size_t bytes) {
+static bool make_room(Queue *queue, size_t bytes) {
   if (queue->used + bytes <= queue->capacity) return true;
   size_t capacity = 2 * (queue->used + bytes);
-  char* start = malloc(capacity);
+  char *start = malloc(capacity);
   if (!start) return false;
   memcpy(start, queue->start, queue->used);
   queue_release(queue);
@@ -45,7 +45,7 @@ static bool make_room(Queue* queue, size_t bytes) {
   return true;
 }
 
-static bool fits_limits(const LaunchConfig* config) {
+static bool fits_limits(const LaunchConfig *config) {
   const uint32_t *grid = config->grid, *block = config->block;
   if (grid[0] > INT32_MAX || grid[1] > 65535 || grid[2] > 65535) return false;
   if (block[0] > MAX_THREADS || block[1] > MAX_THREADS || block[2] > 64) return false;
@@ -61,12 +61,12 @@ static bool cluster_fits(const uint32_t cluster[3], const uint32_t grid[3]) {
   return cluster[0] * cluster[1] * cluster[2] <= MAX_CLUSTER;
 }
 
-static bool fill_attributes(Queued* queued, const uint64_t* registers, bool pdl) {
-  LaunchAttribute* attribute = (LaunchAttribute*)(queued + 1);
-  const AttributeSource* sources = within(queued->site, queued->site->attributes_at);
+static bool fill_attributes(Queued *queued, const uint64_t *registers, bool pdl) {
+  LaunchAttribute *attribute = (LaunchAttribute *)(queued + 1);
+  const AttributeSource *sources = within(queued->site, queued->site->attributes_at);
   queued->config.attribute_count = 0;
   for (int64_t i = 0; i < queued->site->attributes; i++) {
-    const AttributeSource* source = &sources[i];
+    const AttributeSource *source = &sources[i];
     *attribute = (LaunchAttribute){.id = (uint32_t)source->id};
     for (int word = 0; word < source->count; word++)
       attribute->value[word] = (uint32_t)registers[source->sources[word]];
@@ -80,8 +80,8 @@ static bool fill_attributes(Queued* queued, const uint64_t* registers, bool pdl)
   return true;
 }
 
-static void fill_params(char* params, const Site* site, const uint64_t* registers) {
-  const Field* fields = within(site, site->fields_at);
+static void fill_params(char *params, const Site *site, const uint64_t *registers) {
+  const Field *fields = within(site, site->fields_at);
   memcpy(params, within(site, site->blank_params_at), (size_t)site->padded_bytes);
   for (int64_t i = 0; i < site->fields; i++) {
     const Field field = fields[i];
@@ -95,13 +95,13 @@ static void fill_params(char* params, const Site* site, const uint64_t* register
   }
 }
 
-Verdict queue_add(Queue* queue, const Site* site, const uint64_t* registers) {
+Verdict queue_add(Queue *queue, const Site *site, const uint64_t *registers) {
   queue->param_bytes += site->param_bytes;
   if (++queue->requested > MAX_LAUNCHES || queue->param_bytes > MAX_CALL_PARAM_BYTES)
     return REFUSED;
   if (!make_room(queue, queued_bytes(site))) return UNDECIDED;
-  Queued* queued = (Queued*)(queue->start + queue->used);
-  LaunchConfig* config = &queued->config;
+  Queued *queued = (Queued *)(queue->start + queue->used);
+  LaunchConfig *config = &queued->config;
   queued->site = site;
   for (int axis = 0; axis < 3; axis++) {
     config->grid[axis] = (uint32_t)registers[site->grid[axis]];
@@ -117,18 +117,18 @@ Verdict queue_add(Queue* queue, const Site* site, const uint64_t* registers) {
   return ACCEPTED;
 }
 
-int queue_launch(Queue* queue, void* stream, int* done) {
-  void* pointers[MAX_PARAMS];
+int queue_launch(Queue *queue, void *stream, int *done) {
+  void *pointers[MAX_PARAMS];
   *done = 0;
   for (size_t offset = 0; offset < queue->used; ++*done) {
-    Queued* queued = (Queued*)(queue->start + offset);
-    const Site* site = queued->site;
-    char* params = params_of(queued);
-    const uint16_t* offsets = within(site, site->offsets_at);
+    Queued *queued = (Queued *)(queue->start + offset);
+    const Site *site = queued->site;
+    char *params = params_of(queued);
+    const uint16_t *offsets = within(site, site->offsets_at);
     for (int64_t i = 0; i < site->params; i++) pointers[i] = params + offsets[i];
     queued->config.stream = stream;
-    queued->config.attributes = (LaunchAttribute*)(queued + 1);
-    int status = driver.launch(&queued->config, (void*)(uintptr_t)site->function,
+    queued->config.attributes = (LaunchAttribute *)(queued + 1);
+    int status = driver.launch(&queued->config, (void *)(uintptr_t)site->function,
                                site->params ? pointers : NULL, NULL);
     if (status) return status;
     offset += queued_bytes(site);
@@ -136,8 +136,8 @@ int queue_launch(Queue* queue, void* stream, int* done) {
   return 0;
 }
 
-static bool spans_little(uint32_t data_type, int64_t rank, const uint64_t* dims,
-                         const uint64_t* strides) {
+static bool spans_little(uint32_t data_type, int64_t rank, const uint64_t *dims,
+                         const uint64_t *strides) {
   static const uint8_t element_bytes[] = {1, 2, 4, 4, 8, 8, 2, 4, 8, 2, 4, 4, 4};
   double bytes = data_type < sizeof element_bytes ? (double)dims[0] * element_bytes[data_type]
                                                   : (double)(dims[0] / 2);
@@ -146,7 +146,7 @@ static bool spans_little(uint32_t data_type, int64_t rank, const uint64_t* dims,
   return bytes < SMALL_TENSOR_BYTES;
 }
 
-Verdict encode_tensor_map(const MapSite* site, uint64_t* registers, bool mend_small) {
+Verdict encode_tensor_map(const MapSite *site, uint64_t *registers, bool mend_small) {
   _Alignas(128) uint64_t map[16];
   uint64_t dims[5] = {0}, strides[5] = {0};
   uint32_t box[5] = {0}, element_strides[5] = {0};
@@ -158,7 +158,7 @@ Verdict encode_tensor_map(const MapSite* site, uint64_t* registers, bool mend_sm
   }
   const uint32_t data_type = (uint32_t)registers[site->data_type];
   int status = driver.encode_tiled(
-      map, data_type, (uint32_t)site->rank, (void*)(uintptr_t)registers[site->address], dims,
+      map, data_type, (uint32_t)site->rank, (void *)(uintptr_t)registers[site->address], dims,
       strides, box, element_strides, (uint32_t)registers[site->interleave],
       (uint32_t)registers[site->swizzle], (uint32_t)registers[site->l2_promotion],
       (uint32_t)registers[site->oob_fill]);

@@ -8,7 +8,7 @@ static bool halted;
 static PyObject *call_in_python, *supports_in_python; /* the names of those methods */
 
 /* Vectorcall joined the stable ABI in 3.12. Its layout is the same in 3.11. */
-typedef PyObject* (*Vectorcall)(PyObject*, PyObject* const*, size_t, PyObject*);
+typedef PyObject *(*Vectorcall)(PyObject *, PyObject *const *, size_t, PyObject *);
 #define HAVE_VECTORCALL (1UL << 11)
 #define ARGUMENT_COUNT(flagged) ((Py_ssize_t)((flagged) & (SIZE_MAX >> 1)))
 
@@ -17,8 +17,8 @@ typedef struct {
   Interface interface;
   Routes routes;
   bool pdl;
-  PyObject* detours; /* a bytearray that the bundle's kernels share */
-  const char* detour_bits;
+  PyObject *detours; /* a bytearray that the bundle's kernels share */
+  const char *detour_bits;
 } Launcher;
 
 typedef enum { TAKEN, MISSED, DECLINED, FAILED } Outcome; /* FAILED sets an exception */
@@ -30,12 +30,12 @@ static uint64_t current_context(void) {
   return driver.context_id(NULL, &id) ? 0 : id;
 }
 
-static Verdict evaluate(const Candidate* candidate, const Call* call, Queue* queue, bool launch) {
+static Verdict evaluate(const Candidate *candidate, const Call *call, Queue *queue, bool launch) {
   uint64_t on_stack[REGISTERS_ON_STACK], *registers = on_stack;
   if (candidate->head.registers > REGISTERS_ON_STACK &&
       !(registers = malloc((size_t)candidate->head.registers * sizeof *registers)))
     return UNDECIDED;
-  const Signature* signature = &candidate->signature;
+  const Signature *signature = &candidate->signature;
   Verdict verdict = check_arguments(signature, call->values, registers);
   if (verdict == ACCEPTED) {
     int64_t computed = signature->count.tensors + signature->count.pointers +
@@ -51,23 +51,23 @@ static Verdict evaluate(const Candidate* candidate, const Call* call, Queue* que
   return verdict;
 }
 
-static Outcome submit(Launcher* self, const Candidate* candidate, Queue* queue, void* stream) {
+static Outcome submit(Launcher *self, const Candidate *candidate, Queue *queue, void *stream) {
   if (!candidate->head.loaded) return DECLINED;
   int status, done;
   /* A full queue blocks the launch. Other threads run meanwhile, and may replace the route. */
-  PyObject* keep = Py_NewRef(candidate->capsule);
+  PyObject *keep = Py_NewRef(candidate->capsule);
   Py_BEGIN_ALLOW_THREADS status = queue_launch(queue, stream, &done);
   Py_END_ALLOW_THREADS if (status) {
-    PyObject* error = PyObject_CallMethod((PyObject*)self, "_launch_error", "iOi", status,
+    PyObject *error = PyObject_CallMethod((PyObject *)self, "_launch_error", "iOi", status,
                                           candidate->label, done);
-    if (error) PyErr_SetObject((PyObject*)Py_TYPE(error), error);
+    if (error) PyErr_SetObject((PyObject *)Py_TYPE(error), error);
     Py_XDECREF(error);
   }
   Py_DECREF(keep);
   return status ? FAILED : TAKEN;
 }
 
-static Outcome try_candidates(Launcher* self, const Route* route, const Call* call, bool launch) {
+static Outcome try_candidates(Launcher *self, const Route *route, const Call *call, bool launch) {
   for (Py_ssize_t i = 0; i < route->count; i++) {
     Queue queue;
     queue_init(&queue, call->pdl);
@@ -81,20 +81,20 @@ static Outcome try_candidates(Launcher* self, const Route* route, const Call* ca
   return route->complete ? MISSED : DECLINED;
 }
 
-static Outcome dispatch(Launcher* self, const Call* call, bool launch) {
+static Outcome dispatch(Launcher *self, const Call *call, bool launch) {
   const uint64_t current = current_context();
-  const Route* route = routes_find(&self->routes, call, current);
+  const Route *route = routes_find(&self->routes, call, current);
   if (!route) return DECLINED;
   if (route->context_id == current || !launch) return try_candidates(self, route, call, launch);
   if (driver.push_context(route->context)) return DECLINED;
   Outcome outcome =
       current_context() == route->context_id ? try_candidates(self, route, call, true) : DECLINED;
-  void* popped;
+  void *popped;
   driver.pop_context(&popped);
   return outcome;
 }
 
-static Outcome take_call(Launcher* self, PyObject* const* args, Py_ssize_t count, PyObject* names,
+static Outcome take_call(Launcher *self, PyObject *const *args, Py_ssize_t count, PyObject *names,
                          bool launch) {
   if (!driver.usable || !self->routes.count || *self->detour_bits & DETOUR_ALL_CALLS)
     return DECLINED;
@@ -104,23 +104,23 @@ static Outcome take_call(Launcher* self, PyObject* const* args, Py_ssize_t count
   return dispatch(self, &call, launch);
 }
 
-static PyObject* hand_to_python(Launcher* self, PyObject* method, PyObject* const* args,
-                                Py_ssize_t count, PyObject* names) {
+static PyObject *hand_to_python(Launcher *self, PyObject *method, PyObject *const *args,
+                                Py_ssize_t count, PyObject *names) {
   PyObject *positional = PyTuple_New(count), *named = PyDict_New(), *result = NULL;
   bool built = positional && named;
   for (Py_ssize_t i = 0; built && i < count; i++)
     PyTuple_SetItem(positional, i, Py_NewRef(args[i]));
   for (Py_ssize_t i = 0; built && names && i < PyTuple_Size(names); i++)
     built = !PyDict_SetItem(named, PyTuple_GetItem(names, i), args[count + i]);
-  if (built) result = PyObject_CallMethodObjArgs((PyObject*)self, method, positional, named, NULL);
+  if (built) result = PyObject_CallMethodObjArgs((PyObject *)self, method, positional, named, NULL);
   Py_XDECREF(positional);
   Py_XDECREF(named);
   return result;
 }
 
-static PyObject* launcher_vectorcall(PyObject* object, PyObject* const* args, size_t flagged_count,
-                                     PyObject* names) {
-  Launcher* self = (Launcher*)object;
+static PyObject *launcher_vectorcall(PyObject *object, PyObject *const *args, size_t flagged_count,
+                                     PyObject *names) {
+  Launcher *self = (Launcher *)object;
   const Py_ssize_t count = ARGUMENT_COUNT(flagged_count);
   switch (take_call(self, args, count, names, true)) {
     case TAKEN: Py_RETURN_NONE;
@@ -129,7 +129,7 @@ static PyObject* launcher_vectorcall(PyObject* object, PyObject* const* args, si
   }
 }
 
-static PyObject* launcher_call(PyObject* object, PyObject* args, PyObject* kwargs) {
+static PyObject *launcher_call(PyObject *object, PyObject *args, PyObject *kwargs) {
   PyObject *flat[MAX_LEAVES], *names = NULL, *name, *value;
   const Py_ssize_t count = PyTuple_Size(args), named = kwargs ? PyDict_Size(kwargs) : 0;
   if (count + named > MAX_LEAVES)
@@ -141,34 +141,34 @@ static PyObject* launcher_call(PyObject* object, PyObject* args, PyObject* kwarg
     PyTuple_SetItem(names, i, Py_NewRef(name));
     flat[count + i++] = value;
   }
-  PyObject* result = launcher_vectorcall(object, flat, (size_t)count, names);
+  PyObject *result = launcher_vectorcall(object, flat, (size_t)count, names);
   Py_XDECREF(names);
   return result;
 }
 
-static PyObject* launcher_supports(Launcher* self, PyObject* const* args, Py_ssize_t count,
-                                   PyObject* names) {
+static PyObject *launcher_supports(Launcher *self, PyObject *const *args, Py_ssize_t count,
+                                   PyObject *names) {
   Outcome outcome = take_call(self, args, count, names, false);
   if (outcome == TAKEN) Py_RETURN_TRUE;
   if (outcome == MISSED && !(*self->detour_bits & DETOUR_MISSES)) Py_RETURN_FALSE;
   return hand_to_python(self, supports_in_python, args, count, names);
 }
 
-static PyObject* launcher_launch(Launcher* self, PyObject* args) {
+static PyObject *launcher_launch(Launcher *self, PyObject *args) {
   Call call;
-  PyObject* values;
+  PyObject *values;
   unsigned long long stream;
   int device, pdl;
   if (!PyArg_ParseTuple(args, "O!Kip", &PyTuple_Type, &values, &stream, &device, &pdl)) return NULL;
   if (!driver.usable || !read_plain_values(&self->interface, values, &call)) Py_RETURN_FALSE;
-  call.stream = (void*)(uintptr_t)stream;
+  call.stream = (void *)(uintptr_t)stream;
   call.device = device;
   call.pdl = pdl;
   Outcome outcome = dispatch(self, &call, true);
   return outcome == FAILED ? NULL : PyBool_FromLong(outcome == TAKEN);
 }
 
-static PyObject* launcher_add_route(Launcher* self, PyObject* args) {
+static PyObject *launcher_add_route(Launcher *self, PyObject *args) {
   Call call;
   PyObject *values, *cell, *candidates;
   unsigned long long context, context_id;
@@ -179,14 +179,14 @@ static PyObject* launcher_add_route(Launcher* self, PyObject* args) {
   if (!driver.usable || !read_plain_values(&self->interface, values, &call)) Py_RETURN_NONE;
   call.device = device;
   if (routes_add_cell(&self->routes, &self->interface, cell) ||
-      routes_add(&self->routes, &call, current_context(), (void*)(uintptr_t)context, context_id,
+      routes_add(&self->routes, &call, current_context(), (void *)(uintptr_t)context, context_id,
                  candidates, complete))
     return NULL;
   Py_RETURN_NONE;
 }
 
-static bool read_argument(PyObject* description, Argument* argument) {
-  const char* kind;
+static bool read_argument(PyObject *description, Argument *argument) {
+  const char *kind;
   int optional;
   PyObject *name, *items;
   if (!PyArg_ParseTuple(description, "UspO", &name, &kind, &optional, &items)) return false;
@@ -199,17 +199,17 @@ static bool read_argument(PyObject* description, Argument* argument) {
   return true;
 }
 
-static PyObject* launcher_configure(Launcher* self, PyObject* args) {
+static PyObject *launcher_configure(Launcher *self, PyObject *args) {
   PyObject *layout, *detours;
   int pdl;
   if (!PyArg_ParseTuple(args, "O!pY", &PyTuple_Type, &layout, &pdl, &detours)) return NULL;
-  Interface* interface = &self->interface;
+  Interface *interface = &self->interface;
   if (interface->arguments) return PyErr_Format(PyExc_RuntimeError, "already configured");
   const Py_ssize_t count = PyTuple_Size(layout);
   if (!(interface->arguments = calloc((size_t)count + 1, sizeof(Argument))))
     return PyErr_NoMemory();
   for (; interface->count < count; interface->count++) {
-    Argument* argument = &interface->arguments[interface->count];
+    Argument *argument = &interface->arguments[interface->count];
     if (!read_argument(PyTuple_GetItem(layout, interface->count), argument)) return NULL;
     interface->leaves += argument->items < 0 ? 1 : argument->items;
   }
@@ -220,14 +220,14 @@ static PyObject* launcher_configure(Launcher* self, PyObject* args) {
   Py_RETURN_NONE;
 }
 
-static void launcher_dealloc(Launcher* self) {
-  PyTypeObject* type = Py_TYPE((PyObject*)self);
+static void launcher_dealloc(Launcher *self) {
+  PyTypeObject *type = Py_TYPE((PyObject *)self);
   routes_release(&self->routes);
   for (int i = 0; i < self->interface.count; i++) Py_DECREF(self->interface.arguments[i].name);
   free(self->interface.arguments);
   Py_XDECREF(self->detours);
   ((freefunc)PyType_GetSlot(type, Py_tp_free))(self);
-  Py_DECREF((PyObject*)type);
+  Py_DECREF((PyObject *)type);
 }
 
 #define METHOD(function) ((PyCFunction)(void (*)(void))(function))
@@ -260,7 +260,7 @@ static PyType_Spec launcher_spec = {
     launcher_slots,
 };
 
-static PyObject* connect(PyObject* module, PyObject* args) {
+static PyObject *connect(PyObject *module, PyObject *args) {
   (void)module;
   unsigned long long entry_points[5];
   PyObject *tensor_type, *stream_handle;
@@ -275,7 +275,7 @@ static PyObject* connect(PyObject* module, PyObject* args) {
   Py_RETURN_NONE;
 }
 
-static PyObject* halt(PyObject* module, PyObject* unused) {
+static PyObject *halt(PyObject *module, PyObject *unused) {
   (void)module, (void)unused;
   halted = true;
   driver.usable = false;
@@ -293,7 +293,7 @@ static PyMethodDef functions[] = {
 static PyModuleDef definition = {PyModuleDef_HEAD_INIT, .m_name = "_native", .m_size = -1,
                                  .m_methods = functions};
 
-static bool add_to_module(PyObject* module, const char* name, PyObject* value) {
+static bool add_to_module(PyObject *module, const char *name, PyObject *value) {
   int status = PyModule_AddObjectRef(module, name, value);
   Py_XDECREF(value);
   return status == 0;
@@ -302,7 +302,7 @@ static bool add_to_module(PyObject* module, const char* name, PyObject* value) {
 PyMODINIT_FUNC PyInit__native(void) {
   call_in_python = PyUnicode_InternFromString("_call_in_python");
   supports_in_python = PyUnicode_InternFromString("_supports_in_python");
-  PyObject* module = arguments_init() ? NULL : PyModule_Create(&definition);
+  PyObject *module = arguments_init() ? NULL : PyModule_Create(&definition);
   if (module && (!add_to_module(module, "Launcher", PyType_FromSpec(&launcher_spec)) ||
                  !add_to_module(module, "OPERATIONS", operation_names())))
     Py_CLEAR(module);

@@ -23,9 +23,9 @@ enum { STEP_LIMIT = 1 << 18 };
 #define AS_WORD(name) #name " "
 enum { FIRST_OPERATION = OP_stop, OPERATIONS(AS_ENUMERATOR) };
 
-PyObject* operation_names(void) {
-  PyObject* text = PyUnicode_FromString("stop " OPERATIONS(AS_WORD));
-  PyObject* names = text ? PyUnicode_Split(text, NULL, -1) : NULL;
+PyObject *operation_names(void) {
+  PyObject *text = PyUnicode_FromString("stop " OPERATIONS(AS_WORD));
+  PyObject *names = text ? PyUnicode_Split(text, NULL, -1) : NULL;
   Py_XDECREF(text);
   return names;
 }
@@ -40,7 +40,7 @@ static uint64_t shift_count(uint64_t count, unsigned bits) {
   return count < bits ? count : count % bits;
 }
 
-static bool divide(uint64_t a, uint64_t b, int bits, bool remainder, uint64_t* result) {
+static bool divide(uint64_t a, uint64_t b, int bits, bool remainder, uint64_t *result) {
   int64_t x = extend(a, bits), y = extend(b, bits);
   if (y == 0 || (y == -1 && x == extend((uint64_t)1 << (bits - 1), bits))) return false;
   if (bits <= 32) /* Several times faster on many processors. */
@@ -89,17 +89,17 @@ static uint64_t apply_to_floats(int operation, int type, uint64_t a, uint64_t b,
   return float_to_bits(type, result);
 }
 
-Verdict run_program(const Candidate* candidate, const Program* program, uint64_t* registers,
-                    Queue* queue, bool use_driver) {
-  uint64_t* constants = registers + candidate->head.variables;
+Verdict run_program(const Candidate *candidate, const Program *program, uint64_t *registers,
+                    Queue *queue, bool use_driver) {
+  uint64_t *constants = registers + candidate->head.variables;
   const int64_t rest = program->count.registers - candidate->head.variables;
   memcpy(constants, program->constants, (size_t)program->count.constants * 8);
   memset(constants + program->count.constants, 0, (size_t)(rest - program->count.constants) * 8);
 
   int64_t steps = 0;
-  for (const Instruction* next = program->code;;) {
-    const Instruction* const now = next++;
-    const uint16_t* const operands = now->operands;
+  for (const Instruction *next = program->code;;) {
+    const Instruction *const now = next++;
+    const uint16_t *const operands = now->operands;
     const int bits = now->type;
     uint64_t result;
     int64_t exact;
@@ -157,7 +157,7 @@ Verdict run_program(const Candidate* candidate, const Program* program, uint64_t
       case OP_jump:
       case OP_branch: {
         int operand = now->operation == OP_jump ? 0 : registers[operands[0]] ? 1 : 2;
-        const Instruction* target = program->code + operands[operand];
+        const Instruction *target = program->code + operands[operand];
         if (target < next && (steps += next - target) > STEP_LIMIT) return REFUSED;
         next = target;
         continue;
@@ -166,7 +166,7 @@ Verdict run_program(const Candidate* candidate, const Program* program, uint64_t
         if (!registers[operands[0]]) return REFUSED;
         continue;
       case OP_encode: {
-        const MapSite* site = &program->maps[operands[0]];
+        const MapSite *site = &program->maps[operands[0]];
         if (!use_driver)
           memset(registers + site->result, 0, 128);
         else if ((verdict = encode_tensor_map(site, registers, candidate->head.mends_tensor_maps)))

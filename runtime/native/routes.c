@@ -8,27 +8,27 @@
 enum { KEY_HEAD = 2, MAX_ROUTES = 1 << 16, CACHE_LINE = 64, MAX_PREFETCH = 1024 };
 
 /* The twin of `feature_value` in _dispatch.py. */
-static int64_t feature_of(const Value* value, int part) {
+static int64_t feature_of(const Value *value, int part) {
   if (part == FEATURE_KIND) return value->kind;
   if (part == FEATURE_VALUE)
     return value->kind == NUMBER && value->form == SIGNED ? (int64_t)value->integer : 0;
   return value->kind > NUMBER && part < value->kind % KINDS_PER_DTYPE ? value->shape[part] : 0;
 }
 
-static Py_ssize_t border_below(const Feature* feature, int64_t value) {
-  const int64_t* border = feature->borders;
+static Py_ssize_t border_below(const Feature *feature, int64_t value) {
+  const int64_t *border = feature->borders;
   /* No branch depends on the value, so changing sizes cost no misprediction. */
   for (Py_ssize_t count = feature->count; count > 1; count -= count / 2)
     border += border[count / 2] <= value ? count / 2 : 0;
   return border - feature->borders;
 }
 
-static uint64_t make_key(const Routes* routes, const Call* call, uint64_t context, int64_t* key) {
+static uint64_t make_key(const Routes *routes, const Call *call, uint64_t context, int64_t *key) {
   key[0] = (int64_t)context;
   key[1] = call->device;
   uint64_t hash = context * 64 + (uint64_t)call->device;
   for (int i = 0; i < routes->feature_count; i++) {
-    const Feature* feature = &routes->features[i];
+    const Feature *feature = &routes->features[i];
     int64_t value = feature_of(&call->values[feature->leaf], feature->part);
     key[KEY_HEAD + i] = feature->borders[border_below(feature, value)];
     hash = (hash ^ hash >> 29 ^ (uint64_t)key[KEY_HEAD + i]) * 0x9E3779B97F4A7C15;
@@ -36,56 +36,56 @@ static uint64_t make_key(const Routes* routes, const Call* call, uint64_t contex
   return hash ^ hash >> 32;
 }
 
-static size_t key_bytes(const Routes* routes) {
+static size_t key_bytes(const Routes *routes) {
   return (size_t)(KEY_HEAD + routes->feature_count) * sizeof(int64_t);
 }
 
-static Route** find_slot(const Routes* routes, uint64_t hash, const int64_t* key) {
+static Route **find_slot(const Routes *routes, uint64_t hash, const int64_t *key) {
   for (size_t index = hash;; index++) {
-    Route** slot = &routes->slots[index & (routes->capacity - 1)];
+    Route **slot = &routes->slots[index & (routes->capacity - 1)];
     if (!*slot || ((*slot)->hash == hash && !memcmp((*slot)->key, key, key_bytes(routes))))
       return slot;
   }
 }
 
-const Route* routes_find(const Routes* routes, const Call* call, uint64_t current_context) {
+const Route *routes_find(const Routes *routes, const Call *call, uint64_t current_context) {
   if (!routes->count) return NULL;
   int64_t key[KEY_HEAD + MAX_FEATURES];
-  const Route* route = *find_slot(routes, make_key(routes, call, current_context, key), key);
+  const Route *route = *find_slot(routes, make_key(routes, call, current_context, key), key);
   /* Fetched together, its lines cost about one cache miss instead of one each. */
   for (size_t offset = 0; route && offset < route->bytes_to_prefetch; offset += CACHE_LINE)
-    __builtin_prefetch((const char*)route->candidates[0] + offset);
+    __builtin_prefetch((const char *)route->candidates[0] + offset);
   return route;
 }
 
-static void free_route(Route* route) {
+static void free_route(Route *route) {
   if (!route) return;
   for (Py_ssize_t i = 0; i < route->count; i++) Py_DECREF(route->candidates[i]->capsule);
   free(route);
 }
 
-static void forget_routes(Routes* routes) {
+static void forget_routes(Routes *routes) {
   for (size_t i = 0; i < routes->capacity; i++) free_route(routes->slots[i]);
   free(routes->slots);
   routes->slots = NULL;
   routes->capacity = routes->count = 0;
 }
 
-void routes_release(Routes* routes) {
+void routes_release(Routes *routes) {
   forget_routes(routes);
   for (int i = 0; i < routes->feature_count; i++) free(routes->features[i].borders);
   free(routes->features);
 }
 
-static Feature* find_feature(Routes* routes, int leaf, int part) {
+static Feature *find_feature(Routes *routes, int leaf, int part) {
   for (int i = 0; i < routes->feature_count; i++)
     if (routes->features[i].leaf == leaf && routes->features[i].part == part)
       return &routes->features[i];
-  Feature* features =
+  Feature *features =
       realloc(routes->features, (size_t)(routes->feature_count + 1) * sizeof *features);
   if (!features) return NULL;
   routes->features = features;
-  int64_t* borders = malloc(sizeof *borders);
+  int64_t *borders = malloc(sizeof *borders);
   if (!borders) return NULL;
   *borders = INT64_MIN;
   forget_routes(routes); /* Their keys are now one word short. */
@@ -93,10 +93,10 @@ static Feature* find_feature(Routes* routes, int leaf, int part) {
   return &features[routes->feature_count++];
 }
 
-static bool add_border(Feature* feature, int64_t border) {
+static bool add_border(Feature *feature, int64_t border) {
   Py_ssize_t place = border_below(feature, border) + 1;
   if (feature->borders[place - 1] == border) return true;
-  int64_t* borders = realloc(feature->borders, (size_t)(feature->count + 1) * sizeof *borders);
+  int64_t *borders = realloc(feature->borders, (size_t)(feature->count + 1) * sizeof *borders);
   if (!borders) return false;
   memmove(borders + place + 1, borders + place, (size_t)(feature->count - place) * sizeof *borders);
   borders[place] = border;
@@ -105,7 +105,7 @@ static bool add_border(Feature* feature, int64_t border) {
   return true;
 }
 
-int routes_add_cell(Routes* routes, const Interface* interface, PyObject* cell) {
+int routes_add_cell(Routes *routes, const Interface *interface, PyObject *cell) {
   for (Py_ssize_t i = 0; i < PyList_Size(cell); i++) {
     int leaf, part;
     long long low, high;
@@ -114,7 +114,7 @@ int routes_add_cell(Routes* routes, const Interface* interface, PyObject* cell) 
       PyErr_SetString(PyExc_ValueError, "no such feature");
       return -1;
     }
-    Feature* feature = find_feature(routes, leaf, part);
+    Feature *feature = find_feature(routes, leaf, part);
     if (!feature || !add_border(feature, low) ||
         (high < INT64_MAX && !add_border(feature, high + 1))) {
       PyErr_NoMemory();
@@ -124,12 +124,12 @@ int routes_add_cell(Routes* routes, const Interface* interface, PyObject* cell) 
   return 0;
 }
 
-static bool make_room(Routes* routes) {
+static bool make_room(Routes *routes) {
   if (routes->count == MAX_ROUTES) forget_routes(routes);
   if (2 * routes->count < routes->capacity) return true;
   Routes old = *routes;
   size_t capacity = old.capacity ? 2 * old.capacity : 8;
-  Route** slots = calloc(capacity, sizeof *slots);
+  Route **slots = calloc(capacity, sizeof *slots);
   if (!slots) return false;
   routes->slots = slots;
   routes->capacity = capacity;
@@ -139,11 +139,11 @@ static bool make_room(Routes* routes) {
   return true;
 }
 
-int routes_add(Routes* routes, const Call* call, uint64_t current_context, void* context,
-               uint64_t context_id, PyObject* candidates, bool complete) {
+int routes_add(Routes *routes, const Call *call, uint64_t current_context, void *context,
+               uint64_t context_id, PyObject *candidates, bool complete) {
   const Py_ssize_t count = PyList_Size(candidates);
-  const size_t bytes = sizeof(Route) + key_bytes(routes) + (size_t)count * sizeof(Candidate*);
-  Route* route = make_room(routes) ? calloc(1, bytes) : NULL;
+  const size_t bytes = sizeof(Route) + key_bytes(routes) + (size_t)count * sizeof(Candidate *);
+  Route *route = make_room(routes) ? calloc(1, bytes) : NULL;
   if (!route) {
     PyErr_NoMemory();
     return -1;
@@ -152,9 +152,9 @@ int routes_add(Routes* routes, const Call* call, uint64_t current_context, void*
   route->context = context;
   route->context_id = context_id;
   route->complete = complete;
-  route->candidates = (Candidate**)((char*)route->key + key_bytes(routes));
+  route->candidates = (Candidate **)((char *)route->key + key_bytes(routes));
   for (; route->count < count; route->count++) {
-    Candidate* candidate = candidate_of(PyList_GetItem(candidates, route->count));
+    Candidate *candidate = candidate_of(PyList_GetItem(candidates, route->count));
     if (!candidate) {
       free_route(route);
       return -1;
@@ -166,7 +166,7 @@ int routes_add(Routes* routes, const Call* call, uint64_t current_context, void*
     size_t whole = route->candidates[0]->bytes;
     route->bytes_to_prefetch = whole < MAX_PREFETCH ? whole : MAX_PREFETCH;
   }
-  Route** slot = find_slot(routes, route->hash, route->key);
+  Route **slot = find_slot(routes, route->hash, route->key);
   routes->count += !*slot;
   free_route(*slot);
   *slot = route;

@@ -103,3 +103,10 @@ def encoded_tma(src, out, row: Int32, stream):
     """out = src[row : row + 8, :16], through a descriptor that the driver encodes."""
     descriptor = tensor_map.create_tensor_map_tiled_from_view(src, (8, 16), stride_order=(1, 0))
     load_box(descriptor, out, row).launch(grid=1, block=1, stream=stream)
+
+
+@cute.jit
+def long_grid(out, rows, more: cutlass.Int64, stream):
+    """Both grids are cut down from 64 bits."""
+    add_at(out, 0, 1).launch(grid=cute.ceil_div(rows.shape[0], 4), block=32, stream=stream)
+    add_at(out, 0, 1).launch(grid=more + 1, block=32, stream=stream)

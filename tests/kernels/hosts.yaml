@@ -56,3 +56,14 @@ args:
   out: {output: f32, shape: [8, 16]}
   row: {scalar: i32, default: 0}
   stream: stream
+---
+name: long_grid
+entry: hosts.py:long_grid
+targets: sm_90a
+dims:
+  m: {bits: 64}
+args:
+  out: {inout: i32, shape: [1]}
+  rows: {input: i8, shape: [m], strides: [_], large: true}
+  more: {scalar: i64, default: 0}
+  stream: stream

@@ -1,4 +1,4 @@
-"""What a large bundle costs: opening it, and choosing among its variants. The bundles are synthetic.
+"""What a large, synthetic bundle costs: opening it, and choosing among its variants.
 
 python benchmarks/dispatch.py [--bundles build/gpu]
 """

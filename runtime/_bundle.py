@@ -10,7 +10,7 @@ from ._kernel import Kernel
 from ._loading import preload
 from ._recorder import CallRecord, Recorder
 from ._settings import Settings
-from ._store import Store, open_store
+from ._store import SHARD_KEY, Store, open_store
 from ._tuning import Winner, load_table, read_table
 
 Path = str | os.PathLike[str]
@@ -32,6 +32,11 @@ class Bundle(Mapping[str, Kernel]):
             raise BundleError(
                 f"The bundle in {store.roots[0]} is not the pinned one: expected the digest "
                 f"{digest}, found {store.digest}. Deploy the right bundle, or update the pin."
+            )
+        if SHARD_KEY in store.manifest.provenance:
+            raise BundleError(
+                f"{store.roots[0]}: expected a whole bundle, found one shard of a build. Join the "
+                "shards with `python -m builder merge`."
             )
         self._settings = Settings(evaluator, pdl)
         self._kernels: dict[str, Kernel] = {}

@@ -19,6 +19,7 @@ T = TypeVar("T")
 
 FORMAT = 1
 MANIFEST = "manifest.json"
+SHARD_KEY = "shard"  # in the provenance of a folder that holds only a share of a build
 SUFFIXES = {"index": ".json", "plans": ".json", "tuning": ".json", "cubins": ".cubin"}
 MAX_JSON_BYTES = 32 << 20
 MAX_CUBIN_BYTES = 256 << 20

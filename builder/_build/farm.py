@@ -19,7 +19,7 @@ from .outcome import Failure, Product
 from .parcel import pack
 from .process import worker_key
 from .progress import say
-from .sources import changed_sources, is_installed, locate
+from .sources import ABSENT, changed_sources, is_installed, locate
 
 _TIDY_SECONDS = 30.0
 _CLOSE_SECONDS = 2.0
@@ -171,7 +171,8 @@ class _Farm:
                 f"the worker {address} compiled it from other sources than this machine has: "
                 f"{', '.join(changed[:3])}. Install the same packages on both."
             )
-        own = [name for name in product.sources if not is_installed(locate(name, job.folder) or "")]
+        present = [name for name, digest in product.sources.items() if digest != ABSENT]
+        own = [name for name in present if not is_installed(locate(name, job.folder) or "")]
         return product._replace(own_sources=sorted(own))
 
     def results(self) -> Generator[Result, None, None]:

@@ -29,16 +29,6 @@ class Parcel(NamedTuple):
     search: tuple[str, ...]  # where the client finds modules that are not installed
 
 
-def _references(value: Any) -> Iterator[Reference]:
-    if isinstance(value, Reference):
-        yield value
-    elif isinstance(value, (dict, tuple, list)):
-        for item in value.values() if isinstance(value, dict) else value:
-            yield from _references(item)
-    elif dataclasses.is_dataclass(value):
-        yield from _references(vars(value))
-
-
 def _tree(folder: str, skipped: Path) -> Iterator[str]:
     """All but hidden files, virtual environments, bundles and the cache."""
     seen = {os.path.realpath(skipped)}
@@ -149,8 +139,7 @@ def pack(jobs: Iterable[Job], cache: Path) -> Parcel:
     jobs = list(jobs)
     packer = _Packer(jobs[0].folder, cache)
     packer.add_tree(str(jobs[0].folder))
-    named = [(job.recipe.entry, job.recipe.init, job.recipe.bindings) for job in jobs]
-    for reference in set(_references(named)):
+    for reference in {reference for job in jobs for reference in job.references}:
         packer.add_reference(reference)
     packer.follow_imports()
     files, search = dict(sorted(packer.files.items())), tuple(sorted(packer.search))

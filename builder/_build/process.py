@@ -38,7 +38,8 @@ serve(int(sys.argv[1]), sys.argv[2])
 def worker_key(job: Job) -> Hashable:
     """Jobs with equal keys can share a process. Mixing targets in one corrupts cubins."""
     settings = (tuple(job.env.items()), tuple(job.device.items()))
-    return job.target, job.folder, job.kernel, settings
+    modules = frozenset(reference.module for reference in job.references)
+    return job.target, job.folder, job.kernel, settings, modules
 
 
 def worker_environment(job: Job, scratch: str, search: Sequence[str] = ()) -> dict[str, str]:
@@ -66,7 +67,7 @@ class WorkerProcess:
         self._output = Path(self._scratch, "output")
         roots = [Path(__file__).parents[2], Path(runtime.__file__).parents[1]]
         ours, theirs = socket.socketpair()
-        # -B: a cached .pyc would hide an edit that is made within the same second.
+        # -B: a build leaves nothing beside the user's sources.
         # -u: what a kernel prints just before a crash is what explains it.
         command = [sys.executable, "-BPu", "-c", _START, theirs.fileno(), memo or "", *roots]
         with theirs, self._output.open("ab") as output:

@@ -14,6 +14,7 @@ import runtime
 from .hashes import FileHashes
 
 Sources = dict[str, str]  # name: hash
+ABSENT = ""  # in place of a hash: the kernel would change if this file appeared
 _INSTALLED = ("site-packages", "dist-packages")
 # A worker imports these from where its parent did, whatever its search path says.
 OWN_PACKAGES = {
@@ -60,5 +61,5 @@ def changed_sources(sources: Sources, folder: Path, hashes: FileHashes) -> list[
     return [
         name
         for name, digest in sources.items()
-        if (path := locate(name, folder)) is None or hashes.of(path) != digest
+        if (((path := locate(name, folder)) and hashes.of(path)) or ABSENT) != digest
     ]

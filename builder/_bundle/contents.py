@@ -12,6 +12,7 @@ from runtime._index import Entry, Interface, Provenance
 from runtime._schema import to_json
 from runtime._store import (
     MANIFEST,
+    SHARD_KEY,
     Manifest,
     Store,
     content_hash,
@@ -23,8 +24,6 @@ from runtime._targets import Target
 
 from .._errors import BuildError
 from .pages import encode_index
-
-SHARD_KEY = "shard"  # in the manifest's provenance
 
 Source = Callable[[], bytes]  # gives a file's bytes, checked, when they are needed
 

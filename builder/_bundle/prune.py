@@ -10,7 +10,7 @@ from runtime._family import bundle_files
 from runtime._store import MANIFEST, SUFFIXES, Store, open_store
 
 from .._files import PARTIAL_SUFFIX
-from .publish import HISTORY, locked
+from .publish import HISTORY, is_manifest, locked
 
 _OWN_FILE = re.compile(rf"[0-9a-f]{{64}}\.(json|cubin)|\.[0-9a-f]{{16}}{PARTIAL_SUFFIX}")
 
@@ -44,7 +44,8 @@ def prune(folder: Path, keep: int, dry_run: bool = False) -> Pruned:
         # A build that failed while publishing leaves the current manifest here too.
         distinct = {store.manifest_bytes}
         for manifest in history:
-            content = manifest.read_bytes()
+            if not is_manifest(content := manifest.read_bytes()):
+                continue
             recent = content not in distinct and len(distinct) <= keep
             distinct.add(content)
             try:

@@ -29,14 +29,21 @@ def locked(folder: Path) -> Iterator[None]:
         os.close(descriptor)
 
 
+def is_manifest(content: bytes) -> bool:
+    try:
+        data = json.loads(content)
+    except (ValueError, RecursionError):
+        return False
+    return isinstance(data, dict) and data.keys() >= {"format", "kernels"}
+
+
 def check_destination(folder: Path) -> None:
     if folder.exists() and not folder.is_dir():
         raise UsageError(f"--out {folder}: expected a folder, found a file.")
-    try:
-        data = json.loads((folder / MANIFEST).read_bytes())
-    except (OSError, ValueError):
-        return
-    if not isinstance(data, dict) or not data.keys() & {"format", "kernels"}:
+    manifest = folder / MANIFEST
+    # A damaged manifest is ours to replace if the rest of a bundle lies round it.
+    foreign = manifest.is_file() and not is_manifest(manifest.read_bytes())
+    if foreign and not (folder / "cubins").is_dir():
         raise UsageError(
             f"--out {folder}: its {MANIFEST} is not a bundle's, and would be replaced. "
             "Choose another folder."
@@ -79,7 +86,8 @@ def publish(folder: Path, compose: Callable[[], Contents]) -> Contents:
         if manifest.is_file():
             if manifest.read_bytes() == encoded:
                 return contents
-            _retire(manifest)
+            if is_manifest(manifest.read_bytes()):
+                _retire(manifest)
         write_atomically(manifest, encoded)
         sync_folder(folder)
     return contents

@@ -9,11 +9,11 @@ from typing import NamedTuple
 from runtime import BundleError
 from runtime import _schema as schema
 from runtime._errors import listed
-from runtime._store import MANIFEST, Store, blaming, open_store
+from runtime._store import MANIFEST, SHARD_KEY, Store, blaming, open_store
 from runtime._targets import Target
 
 from .._errors import BuildError, UsageError
-from .contents import SHARD_KEY, Part, parts_of
+from .contents import Part, parts_of
 from .update import SCOPES
 
 _REMEDY = "Build every shard from one checkout, with the same packages and flags."

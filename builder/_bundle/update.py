@@ -5,6 +5,8 @@ from collections.abc import Sequence
 from pathlib import Path
 
 from runtime import BundleError
+from runtime._family import variant_hash
+from runtime._packages import narrow_table
 from runtime._store import MANIFEST, open_store
 
 from .._build.progress import say
@@ -26,4 +28,13 @@ def updated(folder: Path, parts: Sequence[Part], scope: str) -> Contents:
     wholly = {kernel for kernel, _ in rebuilt} if scope == "kernels" else set()
     old = contents_of(open_store(folder), lambda kernel: kernel not in wholly)
     kept = [part for part in old.parts if (part.kernel, part.target) not in rebuilt]
-    return Contents([*kept, *parts], old.tuning)
+    return Contents([*kept, *parts], old.tuning and _fresh_entries(old.tuning, [*kept, *parts]))
+
+
+def _fresh_entries(table: bytes, parts: Sequence[Part]) -> bytes | None:
+    """The runtime trusts a shipped table to have no stale entry."""
+    present = {(part.kernel, variant_hash(entry)) for part in parts for entry in part.entries}
+    fresh = narrow_table(table, lambda winner: (winner.kernel, winner.variant) in present)
+    if fresh != table:
+        say("warning: tuning entries for variants that changed were dropped. Tune them again.")
+    return fresh

@@ -1,5 +1,6 @@
 """Makes the stand-in arguments that a kernel is traced with."""
 
+import contextlib
 import functools
 import inspect
 import math
@@ -7,11 +8,12 @@ import types
 import typing
 from collections.abc import Callable, Sequence
 from pathlib import Path
-from typing import Any
+from typing import Any, NoReturn
 
 import cutlass
 from cutlass import cute
 
+from runtime._dtypes import DTYPES
 from runtime._errors import did_you_mean, listed
 from runtime._signature import PointerRule, Signature, TensorRule, Term
 
@@ -55,17 +57,52 @@ def _stream(annotation: Any) -> Any:
     """It poses as the annotated class: the DSL's own stand-in passes only for a bare CUstream."""
     stream = cute.runtime.make_fake_stream()
     for wanted in _classes(annotation):
+        if wanted in (cutlass.Int64, cutlass.Uint64):
+            return wanted(0)
         if getattr(wanted, "__name__", "") in _STREAM_TYPES:
             return type("FakeStream", (type(stream),), {"__class__": wanted})()
     return stream
 
 
+def _scalar(dtype: str, annotation: Any) -> Any:
+    """Where the annotation is Python's own float, int or bool, it poses as that."""
+    scalar = dsl_type(dtype)(0)
+    python_type = float if DTYPES[dtype].is_float else bool if dtype == "bool" else int
+    classes = _classes(annotation)
+    if python_type not in classes or type(scalar) in classes:
+        return scalar
+    methods = ("__get_mlir_types__", "__new_from_mlir_values__", "__repr__", "__str__")
+    members = {name: staticmethod(getattr(scalar, name)) for name in methods}
+    return type("Scalar", (), {"__class__": python_type, **members})()
+
+
+def _constant(value: Any, param: str, annotation: Any) -> Any:
+    """The DSL would cut a number down to the annotated type without a word."""
+    is_integer = isinstance(annotation, type) and issubclass(annotation, cutlass.Integer)
+    if is_integer and type(value) in (int, float):
+        low = -(1 << annotation.width - 1) if annotation.signed and annotation.width > 1 else 0
+        if not (low <= value < low + (1 << annotation.width) and value == int(value)):
+            raise VariantError(
+                f"{param}: the entry declares it {annotation.__name__}, which cannot hold {value}."
+            )
+    return value
+
+
+class _Unknown:
+    """A run-time scalar's value while a struct is constructed. Every use of it fails."""
+
+    def _refuse(self, *_: object) -> NoReturn:
+        raise TypeError("the value is known only at run time")
+
+    __bool__ = __eq__ = __ne__ = __hash__ = __repr__ = _refuse
+
+
 class StandIns:
-    def __init__(self, signature: Signature, folder: Path, number: int) -> None:
+    def __init__(self, signature: Signature, folder: Path) -> None:
         self._rules = {rule.name: rule for rule in signature.rules}
         self._dims = {dim.name: dim for dim in signature.dims}
         self._folder = folder
-        self._number = number  # what every stand-in scalar holds
+        self._scalars: list[Any] = []
         self.markers = Markers()
 
     def _tensor(self, rule: TensorRule) -> Any:
@@ -97,7 +134,7 @@ class StandIns:
         name, rule = binding.name, self._rules.get(binding.name)
         match binding.kind:
             case "const":
-                return realise(binding.value, self._folder)
+                return _constant(realise(binding.value, self._folder), binding.param, annotation)
             case "tensor" if isinstance(rule, TensorRule):
                 return self._tensor(rule)
             case "pointer" if isinstance(rule, PointerRule):
@@ -112,19 +149,39 @@ class StandIns:
                 marked = Marked(
                     name.rpartition(".")[0], f"a scalar of type {dtype}", [(name,)], [kind]
                 )
-                return self.markers.mark(dsl_type(dtype)(self._number), marked)
+                self._scalars.append(_scalar(dtype, annotation))
+                return self.markers.mark(self._scalars[-1], marked)
             case "stream":
                 marked = Marked(name, "the stream", [None], ["i64"])
                 return self.markers.mark(_stream(annotation), marked)
             case "struct":
                 maker = find_object(binding.value, self._folder)
                 bound = self.bind(maker, str(binding.value), binding.members)
-                return unwrapped(maker)(*bound.args, **bound.kwargs)
+                return self._construct(unwrapped(maker), bound, str(binding.value))
         as_tuple = binding.kind == "tuple" or (
             binding.kind == "repeated" and tuple in _classes(annotation)
         )
         members = [self.make(member) for member in binding.members]
         return tuple(members) if as_tuple else members
+
+    def _construct(
+        self, maker: Callable[..., Any], bound: inspect.BoundArguments, label: str
+    ) -> Any:
+        values = [getattr(scalar, "value", None) for scalar in self._scalars]
+        try:
+            for scalar in self._scalars:
+                scalar.value = _Unknown()
+            with contextlib.suppress(Exception):
+                return maker(*bound.args, **bound.kwargs)
+        finally:
+            for scalar, value in zip(self._scalars, values, strict=True):
+                scalar.value = value
+        maker(*bound.args, **bound.kwargs)  # A failure with another cause shows itself here.
+        raise VariantError(
+            f"{label} converts or computes with a run-time scalar when it is constructed, which "
+            "would fix the result at build time. Compute it with `value:`, or in the @cute.jit "
+            "function."
+        )
 
     def bind(
         self, function: Callable[..., Any], label: str, bindings: Sequence[Binding]

@@ -60,11 +60,22 @@ def _import_file(path: Path) -> ModuleType:
     return sys.modules[name]
 
 
-def find_object(reference: Reference, folder: Path) -> Any:
+def import_module_of(reference: Reference, folder: Path) -> ModuleType:
     if reference.module.endswith(".py"):
-        found: Any = _import_file(Path(os.path.normpath(folder / reference.module)))
-    else:
-        found = importlib.import_module(reference.module)
+        return _import_file(Path(os.path.normpath(folder / reference.module)))
+    try:
+        return importlib.import_module(reference.module)
+    except ModuleNotFoundError as error:
+        if not f"{reference.module}.".startswith(f"{error.name}."):
+            raise
+        raise VariantError(
+            f"{reference}: there is no module {error.name} beside the spec, on PYTHONPATH or among "
+            "the installed packages. Install it; for one in the current folder, set PYTHONPATH=."
+        ) from None
+
+
+def find_object(reference: Reference, folder: Path) -> Any:
+    found: Any = import_module_of(reference, folder)
     for name in reference.name.split("."):
         if not hasattr(found, name):
             names = [other for other in dir(found) if not other.startswith("__")]

@@ -62,9 +62,9 @@ def _python_names() -> Iterator[dict[str, str]]:
 
 def compile_variant(job: Job) -> Compiled:
     recipe, entry = job.recipe, _entry(job)
-    stand_ins = [StandIns(recipe.signature, job.folder, number) for number in (0, 1)]
-    traced, shadow = (each.bind(entry, str(recipe.entry), recipe.bindings) for each in stand_ins)
-    slots, shadow_slots = stand_ins[0].markers.flatten(traced), stand_ins[1].markers.flatten(shadow)
+    stand_ins = StandIns(recipe.signature, job.folder)
+    traced = stand_ins.bind(entry, str(recipe.entry), recipe.bindings)
+    slots = stand_ins.markers.flatten(traced)
     with tempfile.TemporaryDirectory() as folder, _python_names() as names:
         own = ["--gpu-arch", str(job.target), "--keep-cubin", "--keep-ptx", "--dump-dir", folder]
         options = shlex.join([*own, *job.options])
@@ -75,9 +75,4 @@ def compile_variant(job: Job) -> Compiled:
     module = Module(llvm.translate_module_to_llvmir(result.ir_module.operation))
     parameters = [operand.type for operand in module.function(result.function_name).parameters]
     inputs = host_inputs(slots, parameters)
-    if inputs != host_inputs(shadow_slots, parameters):
-        raise VariantError(
-            "a struct computes with a run-time scalar when it is constructed, which would fix the "
-            "result at build time. Compute it with `value:`, or in the @cute.jit function."
-        )
     return Compiled(HostFunction(module, result.function_name, inputs), cubin, ptx, names)

@@ -19,7 +19,7 @@ from .._build.toolchain import dsl_folder
 from .._errors import VariantError
 from .._spec.jobs import Job
 from .device_queries import DeviceAnswers, advice_for
-from .objects import find_object
+from .objects import import_module_of
 from .planning import make_plan
 from .tracking import SourceTracker
 from .variant import compile_variant
@@ -49,16 +49,26 @@ class _Worker:
         self._answers.install()
         self._hashes = FileHashes(memo)
         self._tracker = SourceTracker(first.folder, self._hashes)
-        self._entry_imported = False
         self._first_peak = 0
         sys.path.insert(0, str(first.folder))
+        self._import_failure = self._import(first)
+
+    def _import(self, job: Job) -> Failure | None:
+        """Every job of this worker names the same modules, so a failure here holds for all."""
+        try:
+            for reference in job.references:
+                import_module_of(reference, job.folder)
+            self._tracker.update()
+        except (Exception, SystemExit) as error:
+            return self._failure(error)
+        gc.freeze()  # Collections would otherwise walk all of torch, again and again.
+        return None
+
+    def _failure(self, error: BaseException) -> Failure:
+        text = self._answers.unanswered or _describe(error)
+        return Failure(text + advice_for(text))
 
     def _product(self, job: Job) -> Product:
-        if not self._entry_imported:
-            find_object(job.recipe.entry, job.folder)
-            self._tracker.update()
-            self._entry_imported = True
-            gc.freeze()  # Collections would otherwise walk all of torch, again and again.
         compiled = compile_variant(job)
         if self._answers.unanswered:
             raise VariantError(self._answers.unanswered)
@@ -66,6 +76,8 @@ class _Worker:
         return Product(compiled.cubin, to_json(plan), compiled.ptx, {}, [])
 
     def build(self, job: Job) -> Reply:
+        if self._import_failure:
+            return Reply(self._import_failure, spent=False)
         outcome: Product | Failure
         try:
             product = self._product(job)
@@ -75,9 +87,8 @@ class _Worker:
             outcome = product._replace(sources=sources, own_sources=own)
             self._hashes.save()
         except (Exception, SystemExit) as error:
-            text = self._answers.unanswered or _describe(error)
             # A trace that was cut short leaves the DSL's state unknown.
-            outcome, spent = Failure(text + advice_for(text)), True
+            outcome, spent = self._failure(error), True
         peak = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss
         self._first_peak = self._first_peak or peak
         return Reply(outcome, spent or peak - self._first_peak > _MAX_GROWTH_KIB)

@@ -1,9 +1,10 @@
 """Compiles a spec's run-time expressions into the guard: the program that runs before the plan."""
 
+import math
 from typing import Any
 
 from runtime._dtypes import DTYPES, DType
-from runtime._operations import float_to_bits
+from runtime._operations import bits_to_float, float_to_bits
 from runtime._plan import Program
 from runtime._schema import INT64_MAX, INT64_MIN
 
@@ -98,6 +99,8 @@ class _Guard:
             return graph.apply("select", "i64", condition, *arms)
         if symbol == "!=":
             return graph.negate(self._late(Late("==", bool, operands), active))
+        if late.kind is bool:
+            operands = self._rounded_alike(*operands), self._rounded_alike(*operands[::-1])
         floats = late.kind is float or float in map(_kind, operands)
         a, b = (self.value(operand, active, floats) for operand in operands)
         if floats:
@@ -116,6 +119,15 @@ class _Guard:
         if symbol in ("+", "-", "*"):
             b = graph.apply("select", "i64", active, b, graph.constant(0))
         return graph.apply(_ON_INTEGERS[symbol], "i64", a, b)
+
+    def _rounded_alike(self, value: Any, other: Any) -> Any:
+        """A float scalar arrives rounded, so `eps >= 1e-6` must round its constant too."""
+        is_variable = isinstance(other, Late) and other.operation == "variable"
+        dtype = self._dtypes.get(other.operands[0]) if is_variable else None
+        if isinstance(value, Late) or not dtype or not dtype.is_float:
+            return value
+        rounded = bits_to_float(dtype.name, float_to_bits(dtype.name, float(value)))
+        return value if math.isinf(rounded) else rounded
 
     def _floor_divide(self, a: Node, b: Node, symbol: str) -> Node:
         graph, zero = self.graph, self.graph.constant(0)

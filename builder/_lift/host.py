@@ -19,9 +19,8 @@ from .variables import variable_nodes
 
 _MAX_DYNAMIC_SHARED, _CARVEOUT, _LARGE_CLUSTERS = 8, 9, 14
 
-Input = (
-    tuple[Term, ...] | None
-)  # a product of one or more constants and variables; None is the stream
+# A product of one or more constants and variables. None is the stream.
+Input = tuple[Term, ...] | None
 
 
 @dataclass(frozen=True)

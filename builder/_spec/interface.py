@@ -1,7 +1,7 @@
 """Works out a kernel's interface: its arguments, and which axes a call's arguments determine."""
 
 import itertools
-from collections.abc import Iterable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from typing import Any
 
 from runtime._index import TENSOR_KINDS, Argument, Axis, Interface
@@ -10,7 +10,7 @@ from runtime._signature import MAX_LEAVES
 from .._errors import SpecError
 from .formulas import Formula
 from .jobs import Job
-from .model import ArgSpec, Spec, walk_args
+from .model import ArgSpec, AxisSpec, Spec, walk_args
 from .scope import VariantScope
 from .signature import read_shape
 from .values import as_stored
@@ -55,7 +55,9 @@ def _appearance(visible: Visible, scope: VariantScope) -> tuple[tuple[Any, ...],
     return tuple(outline), tuple(extents)
 
 
-def _confusable(group: dict[Extents, list[dict[str, Any]]]) -> Iterable[list[dict[str, Any]]]:
+def _confusable(
+    group: dict[Extents, list[dict[str, Any]]], settles: Callable[[dict[str, Any]], bool]
+) -> Iterable[list[dict[str, Any]]]:
     """Sets of variants that one call fits equally well."""
     yield from group.values()
     by_pattern: dict[frozenset[int], list[Extents]] = {}
@@ -72,11 +74,22 @@ def _confusable(group: dict[Extents, list[dict[str, Any]]]) -> Iterable[list[dic
             matching.setdefault(tuple(extents[i] for i in shared), []).append(extents)
         for a in by_pattern[one]:
             for b in matching.get(tuple(a[i] for i in shared), ()):
-                if tuple(x or y for x, y in zip(a, b, strict=True)) not in group:
+                both = tuple(x or y for x, y in zip(a, b, strict=True))
+                if not any(map(settles, group.get(both, ()))):
                     yield [group[a][0], group[b][0]]
 
 
-def _inferred_axes(spec: Spec) -> set[str]:
+def _always_there(
+    spec: Spec, jobs: Sequence[Job], axes: Sequence[AxisSpec]
+) -> Callable[[dict[str, Any]], bool]:
+    """Whether `where` keeps a setting of these axes, and `when` treats it like the others."""
+    names = [axis.name for axis in axes]
+    kept = {repr([job.params[name] for name in names]) for job in jobs}
+    even_handed = not axes_behind(spec, spec.when).intersection(names)
+    return lambda setting: even_handed and repr(as_stored(tuple(setting.values()))) in kept
+
+
+def _inferred_axes(spec: Spec, jobs: Sequence[Job]) -> set[str]:
     """Judged on the whole matrix, so that `where` cannot make a choice for the caller."""
     visible = _visible(spec)
     shown = ("shape", "count", *TENSOR_KINDS)
@@ -95,8 +108,9 @@ def _inferred_axes(spec: Spec) -> set[str]:
             except SpecError:  # `where` leaves it out, or expanding the spec would have failed.
                 continue
             groups.setdefault(outline, {}).setdefault(extents, []).append(setting)
+        settles = _always_there(spec, [job for job in jobs if job.target == target], axes)
         for group in groups.values():
-            for first, *rest in _confusable(group):
+            for first, *rest in _confusable(group, settles):
                 inferred -= {name for other in rest for name in first if other[name] != first[name]}
     return inferred
 
@@ -134,7 +148,7 @@ def _arguments(spec: Spec, jobs: Sequence[Job]) -> tuple[Argument, ...]:
 
 
 def make_interface(spec: Spec, jobs: Sequence[Job]) -> Interface:
-    inferred = _inferred_axes(spec)
+    inferred = _inferred_axes(spec, jobs)
     axes = []
     for axis in spec.axes:
         settled = axis.name in inferred or len(axis.values) == 1

@@ -1,5 +1,7 @@
 """One variant with every formula evaluated: all that a worker needs to build it."""
 
+import dataclasses
+from collections.abc import Iterator
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
@@ -47,6 +49,16 @@ class Recipe:
     pdl_without_wait: bool | tuple[str, ...]
 
 
+def _references(value: Any) -> Iterator[Reference]:
+    if isinstance(value, Reference):
+        yield value
+    elif isinstance(value, (dict, tuple, list)):
+        for item in value.values() if isinstance(value, dict) else value:
+            yield from _references(item)
+    elif dataclasses.is_dataclass(value):
+        yield from _references(vars(value))
+
+
 @dataclass(frozen=True)
 class Job:
     kernel: str
@@ -59,6 +71,12 @@ class Job:
     options: tuple[str, ...]
     env: dict[str, str]
     device: dict[str, int]
+
+    @property
+    def references(self) -> list[Reference]:
+        """What its spec names in Python, the entry first."""
+        recipe = self.recipe
+        return list(dict.fromkeys(_references((recipe.entry, recipe.init, recipe.bindings))))
 
     def __str__(self) -> str:
         return variant_label(self.kernel, self.params, self.target)

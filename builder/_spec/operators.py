@@ -124,7 +124,7 @@ def compare(symbol: str, a: Any, b: Any) -> bool | Late:
         pairs = (compare("==", x, y) for x, y in zip(a, b, strict=False))
         return functools.reduce(both, pairs, len(a) == len(b))
     if symbol == "==" and (a is None or b is None):  # A scalar is null where its `if` is false.
-        return a is b
+        return _equal(a, b)
     if symbol == "==" and not isinstance(a, Late) and not isinstance(b, Late):
         return _equal(a, b)
     kind_of(a, "a comparison"), kind_of(b, "a comparison")
@@ -134,9 +134,11 @@ def compare(symbol: str, a: Any, b: Any) -> bool | Late:
 
 
 def _equal(a: Any, b: Any) -> bool:
-    """Text equals the dtype or the target that it spells."""
+    """Text equals the dtype, the target or the null that it spells."""
     for known, text in ((a, b), (b, a)):
         if isinstance(text, str):
+            if known is None:  # On an axis, `none` is text.
+                return text.lower() == "none"
             if isinstance(known, DType):
                 return known == find_dtype(text)
             if (target := find_target(text)) and known == str(target):

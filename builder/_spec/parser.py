@@ -1,7 +1,7 @@
 """Turns one YAML document into a Spec."""
 
 import graphlib
-from collections.abc import Collection
+from collections.abc import Collection, Sequence
 from dataclasses import replace
 
 from runtime._device import FACTS
@@ -11,7 +11,7 @@ from runtime._targets import Target, find_target
 from .args import read_args, scalar_names
 from .axes import check_name, read_axis, read_default
 from .formulas import Formula, read_formula, read_reference, read_text
-from .model import AxisSpec, DimSpec, Spec, walk_args
+from .model import ArgSpec, AxisSpec, DimSpec, Spec, walk_args
 from .nodes import Node
 
 REQUIRED_KEYS = ("name", "entry", "targets", "args")
@@ -124,6 +124,18 @@ def _read_axes(document: _Document, warnings: list[str]) -> dict[str, AxisSpec]:
     return axes
 
 
+def _check_unambiguous(
+    when: Sequence[Formula], args: tuple[ArgSpec, ...], fixed: Collection[str]
+) -> None:
+    for arg, _ in walk_args(args):
+        if arg.kind == "scalar" and arg.from_caller and arg.name in fixed:
+            for formula in (formula for formula in when if arg.name in formula.names):
+                raise formula.place.error(
+                    f"'{arg.name}' is both a build-time value and the scalar on line "
+                    f"{arg.place.line}. Rename the scalar, and bind it with `param: {arg.param}`."
+                )
+
+
 def parse_spec(node: Node, sha256: str) -> Spec:
     document = _Document(node)
     keys = document.keys
@@ -146,6 +158,8 @@ def parse_spec(node: Node, sha256: str) -> Spec:
     lets, device = formulas(let_nodes), formulas(device_nodes)
     _check_lets({**{fact: f for fact, f in device.items() if fact not in axes}, **lets})
     args = read_args(keys["args"], late)
+    when = tuple(read_formula(item, late) for item in document.items("when"))
+    _check_unambiguous(when, args, early)
     waiver = keys.get("pdl_without_wait")
     return Spec(
         name=name,
@@ -168,7 +182,7 @@ def parse_spec(node: Node, sha256: str) -> Spec:
             for dim, item in dim_nodes.items()
         },
         args=args,
-        when=tuple(read_formula(item, late) for item in document.items("when")),
+        when=when,
         options=tuple(_read_setting(item, early) for item in document.items("options")),
         env={key: _read_setting(item, early) for key, item in document.section("env").items()},
         device=device,

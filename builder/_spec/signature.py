@@ -239,7 +239,7 @@ class SignatureBuilder:
             tuple(dims.values()),
             self._facts(steps),
             tuple(ComputedScalar(s.name, s.dtype) for s, _ in steps if isinstance(s, Computed)),
-            " and ".join(formula.text for formula in spec.when),
+            " and ".join(f"({f.text})" if len(spec.when) > 1 else f.text for f in spec.when),
         )
         condition = functools.reduce(both, conditions, True)
         return bounds.narrow(signature, condition), tuple(step for step, _ in steps)

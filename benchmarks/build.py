@@ -168,7 +168,7 @@ def bare_loop(spec: Path) -> None:
     for job in jobs:
         recipe, folder = job.recipe, job.folder
         entry = find_object(recipe.entry, folder)(**realise(recipe.init, folder))
-        bound = StandIns(recipe.signature, folder, 0).bind(entry, job.kernel, recipe.bindings)
+        bound = StandIns(recipe.signature, folder).bind(entry, job.kernel, recipe.bindings)
         options = " ".join(["--gpu-arch", str(job.target), *job.options])
         start = time.perf_counter()
         cute.compile(entry, *bound.args, **bound.kwargs, options=options)

@@ -86,7 +86,8 @@ def test_clean_under_the_sanitizers(shipped_bundle, probe_bundle, run_folder, tm
         "CUBINET_TEST_RUN": run_folder,
         "CUBINET_FUZZ_RUNS": 100,
     }
-    files = [f"tests/test_{name}.py" for name in ("evaluators_agree", "calls", "serving", "damage")]
+    names = ("evaluators_agree", "calls", "frameworks", "serving", "damage")
+    files = [f"tests/test_{name}.py" for name in names]
     in_this_process = "not python and not fork and not sticky and not nobody and not damaged_file"
     options = ["-q", "-x", "-s", "-p", "no:cacheprovider", "-k", in_this_process]
     result = run_python("-m", "pytest", *options, *files, env=env, cwd=tmp_path)

@@ -5,6 +5,7 @@ import json
 from pathlib import Path
 from typing import Any
 
+from runtime._commands.options import add_only
 from runtime._targets import Target
 
 from .._spec.parser import known_target
@@ -24,14 +25,7 @@ def positive(text: str) -> int:
 
 
 def add_subset(parser: argparse.ArgumentParser) -> None:
-    parser.add_argument(
-        "--only",
-        action="extend",
-        default=[],
-        type=lambda text: text.split(","),
-        metavar="NAME",
-        help="only these kernels; may be repeated, and may hold * and ?",
-    )
+    add_only(parser)
     parser.add_argument(
         "--target",
         action="extend",

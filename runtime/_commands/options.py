@@ -66,7 +66,7 @@ def _axis_value(text: str) -> tuple[str, list[Any]]:
     return axis, [word]
 
 
-def add_subset(parser: argparse.ArgumentParser) -> None:
+def add_only(parser: argparse.ArgumentParser) -> None:
     parser.add_argument(
         "--only",
         action="extend",
@@ -75,6 +75,10 @@ def add_subset(parser: argparse.ArgumentParser) -> None:
         metavar="NAME",
         help="only these kernels; may be repeated, and may hold * and ?",
     )
+
+
+def add_subset(parser: argparse.ArgumentParser) -> None:
+    add_only(parser)
     parser.add_argument(
         "--select",
         action="append",

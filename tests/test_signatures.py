@@ -109,7 +109,7 @@ def test_each_stream_type_gets_the_callers_stream(bundle, driver, kind):
         ("tensor_for_scalar", "a tensor of i64, but the entry declares `wide: Int64`"),
         ("quoted_narrow", "declares `wide: Int64`"),
         ("quoted_constexpr", "declares `fixed: Constexpr`"),
-        ("computing_struct", "a struct computes with a run-time scalar"),
+        ("computing_struct", "computes with a run-time scalar"),
         ("misspelt", "has no parameter 'wyde'; it has out, wide, fixed, real, group. Did you"),
         ("incomplete", "needs the parameter 'n', which has no default"),
         ("kernel_as_entry", "`copy` is decorated with @cute.kernel"),

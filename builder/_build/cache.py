@@ -15,7 +15,7 @@ from .._files import write_atomically
 from .._spec.jobs import Job
 from .hashes import FileHashes
 from .outcome import Product
-from .sources import Sources, changed_sources
+from .sources import ABSENT, Sources, changed_sources
 from .toolchain import Toolchain, identify
 
 _LAYOUT = 1  # of a variant's record; builders with another one can share the folder
@@ -176,7 +176,7 @@ class Cache:
             name: digest
             for sources, own in owns.items()
             for name, digest in json.loads(self.read(sources)).items()
-            if name not in own
+            if name not in own and digest != ABSENT
         }
 
     def read_ptx(self, built: Built) -> str:

@@ -3,11 +3,14 @@
 Without a C compiler the install still succeeds, and the runtime falls back to Python.
 """
 
+import copy
 import shutil
 from pathlib import Path
 
 from setuptools import Extension, setup
+from setuptools.command.build_ext import build_ext
 from setuptools.command.build_py import build_py
+from setuptools.errors import CCompilerError
 
 NATIVE = Path("runtime/native")
 
@@ -25,8 +28,21 @@ class BuildWithSpecs(build_py):
         shutil.copytree("specs", Path(self.build_lib, "builder/_specs"), ignore=unwanted)
 
 
+class BuildAsOneUnit(build_ext):
+    """Link-time optimisation takes a tenth off a call, but not every linker can do it."""
+
+    def build_extension(self, extension: Extension) -> None:
+        whole = copy.deepcopy(extension)
+        whole.extra_compile_args.append("-flto")
+        whole.extra_link_args += whole.extra_compile_args
+        try:
+            super().build_extension(whole)
+        except CCompilerError:
+            super().build_extension(extension)
+
+
 setup(
-    cmdclass={"build_py": BuildWithSpecs},
+    cmdclass={"build_py": BuildWithSpecs, "build_ext": BuildAsOneUnit},
     ext_modules=[
         Extension(
             "runtime._native",

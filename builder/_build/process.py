@@ -26,7 +26,8 @@ _OUTPUT_TO_SHOW = 3000
 _PACKAGE = __name__.partition("._build")[0]
 # The worker must run this very builder, wherever it was started from.
 _START = f"""
-import sys
+import gc, sys
+gc.disable()  # until the imports are done
 sys.path[:0] = roots = sys.argv[3:]
 import runtime, {_PACKAGE}
 del sys.path[:len(roots)]

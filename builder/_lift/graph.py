@@ -1,5 +1,6 @@
 """The values of a plan, as a graph in which equal terms are one node and constants are folded."""
 
+import operator
 from dataclasses import dataclass, field
 
 from runtime._errors import Refusal
@@ -8,6 +9,7 @@ from runtime._operations import FLOAT_FORMATS, INTEGER_BITS, OPERATIONS, signed,
 _COMMUTATIVE = ("add", "mul", "and", "or", "xor", "eq", "ne")
 _COMPARISONS = ("eq", "ne", "ult", "ule", "slt", "sle", "feq", "flt", "fle")
 _UNSIGNED_TWIN = {"sdiv": "udiv", "srem": "urem", "ashr": "lshr", "slt": "ult", "sle": "ule"}
+_EXACT = {"add_exact": operator.add, "mul_exact": operator.mul}
 _ALL = (1 << 64) - 1
 
 
@@ -82,12 +84,16 @@ class Graph:
         if operation == "select":
             if a.constant is not None:
                 return rest[0] if a.constant else rest[1]
+            if a.most <= 1 and (rest[0].constant, rest[1].constant) == (1, 0):
+                return a
             return rest[0] if rest[0] is rest[1] else None
         if len(rest) != 1:
             return None
         b = rest[0]
         if operation in _UNSIGNED_TWIN and max(a.most, b.most) < sign:
             return self.apply(_UNSIGNED_TWIN[operation], kind, a, b)
+        if operation in _EXACT and _EXACT[operation](a.most, b.most) < sign > max(a.most, b.most):
+            return self.apply(operation.removesuffix("_exact"), kind, a, b)
         if a is b and operation in ("eq", "ule", "sle", "ne", "ult", "slt", "sub", "xor"):
             return self.constant(operation in ("eq", "ule", "sle"))
         if b.constant is None:
@@ -103,6 +109,12 @@ class Graph:
                 return a
             case "mul" if b == 0:
                 return self.constant(0)
+            case "mul" if power:
+                return self.apply("shl", kind, a, self.constant(trailing_zeros(b)))
+            case "shl" | "lshr" if (
+                b < bits and a.kind == kind and (merged := self._merge_shift(operation, a, b))
+            ):
+                return merged
             case "udiv" if power:
                 return self.apply("lshr", kind, a, self.constant(trailing_zeros(b)))
             case "urem" if power:
@@ -122,6 +134,28 @@ class Graph:
                 return self.constant(operation == "ne")
             case "eq" | "ne" if a.most <= 1 and (b == 1) == (operation == "eq"):
                 return a
+        return None
+
+    def _merge_shift(self, operation: str, a: Node, count: int) -> Node | None:
+        """Packing a descriptor shifts most of its fields two or three times."""
+        bits = INTEGER_BITS[a.kind]
+        if len(a.operands) != 2 or (number := a.operands[1].constant) is None:
+            return None
+        inner = a.operands[0]
+        if a.operation == "and" and operation == "shl" and inner.operation == "lshr":
+            mask = self.constant(number << count, bits)
+            return self.apply(
+                "and", a.kind, self.apply("shl", a.kind, inner, self.constant(count)), mask
+            )
+        if a.operation not in ("shl", "lshr") or number >= bits:
+            return None
+        if a.operation == operation:
+            total = number + count
+            return (
+                self.apply(operation, a.kind, inner, self.constant(total)) if total < bits else None
+            )
+        if number == count and operation == "shl":
+            return self.apply("and", a.kind, inner, self.constant(-1 << count, bits))
         return None
 
 

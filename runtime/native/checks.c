@@ -6,8 +6,11 @@
 #define MAX_NARROW_SPAN ((uint64_t)INT32_MAX)
 #define MAX_SPAN ((uint64_t)1 << 62)
 
+enum { FEW_DIMS = 32 };
+
 typedef struct {
   int64_t *values;
+  int64_t count; /* of those that are bound */
   bool bound[MAX_DIMS];
 } Dims;
 
@@ -15,6 +18,7 @@ static bool bind(Dims *dims, Term term, int64_t actual) {
   if (term.dim < 0) return actual == term.fixed;
   if (dims->bound[term.dim]) return actual == dims->values[term.dim];
   dims->bound[term.dim] = true;
+  dims->count++;
   dims->values[term.dim] = actual;
   return true;
 }
@@ -146,7 +150,9 @@ Verdict check_arguments(const Signature *signature, const Value *values, uint64_
   uint64_t *pointers = variables + tensor_count, *scalars = pointers + signature->count.pointers;
   Dims dims;
   dims.values = (int64_t *)scalars + 2 * signature->count.scalars;
-  memset(dims.bound, 0, (size_t)dim_count);
+  dims.count = 0;
+  memset(dims.bound, 0, FEW_DIMS); /* A fixed size needs no call. */
+  if (dim_count > FEW_DIMS) memset(dims.bound, 0, sizeof dims.bound);
 
   for (int64_t i = 0; i < signature->count.absent; i++)
     if (values[signature->absent[i]].kind != ABSENT) return REFUSED;
@@ -187,7 +193,7 @@ Verdict check_arguments(const Signature *signature, const Value *values, uint64_
       return REFUSED;
     variables[i] = tensor->address & -(uint64_t)rule->align;
   }
-  if (memchr(dims.bound, false, (size_t)dim_count)) {
+  if (dims.count < dim_count) {
     for (int64_t i = 0; i < tensor_count; i++) {
       const TensorRule *rule = &signature->tensors[i];
       if (!rule->compact && !bind_ignored_strides(signature, rule, &values[rule->leaf], &dims))

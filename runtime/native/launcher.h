@@ -270,15 +270,19 @@ typedef struct {
 } Feature;
 
 typedef struct {
-  uint64_t hash;
   void *context;
   uint64_t context_id;
   bool complete; /* whether a call that none of the candidates takes is a miss */
   Py_ssize_t count;
   Candidate **candidates;
-  size_t bytes_to_prefetch; /* of the first candidate */
   int64_t key[];
 } Route;
+
+typedef struct {
+  uint32_t hash, first_bytes;
+  Route *route;
+  const Candidate *first; /* so that it can be fetched while the route still is */
+} Slot;
 
 enum { MAX_FEATURES = MAX_LEAVES * (MAX_RANK + 2) };
 
@@ -286,7 +290,7 @@ typedef struct {
   int feature_count;
   Feature *features;
   size_t capacity, count;
-  Route **slots;
+  Slot *slots;
 } Routes;
 
 const Route *routes_find(const Routes *, const Call *, uint64_t current_context);

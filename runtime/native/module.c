@@ -135,6 +135,7 @@ static PyObject *launcher_call(PyObject *object, PyObject *args, PyObject *kwarg
   if (count + named > MAX_LEAVES)
     return named ? PyObject_CallMethod(object, "_call_in_python", "OO", args, kwargs)
                  : PyObject_CallMethod(object, "_call_in_python", "O{}", args);
+  flat[0] = NULL;
   for (Py_ssize_t i = 0; i < count; i++) flat[i] = PyTuple_GetItem(args, i);
   if (named && !(names = PyTuple_New(named))) return NULL;
   for (Py_ssize_t position = 0, i = 0; named && PyDict_Next(kwargs, &position, &name, &value);) {

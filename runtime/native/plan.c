@@ -94,7 +94,8 @@ Verdict run_program(const Candidate *candidate, const Program *program, uint64_t
   uint64_t *constants = registers + candidate->head.variables;
   const int64_t rest = program->count.registers - candidate->head.variables;
   memcpy(constants, program->constants, (size_t)program->count.constants * 8);
-  memset(constants + program->count.constants, 0, (size_t)(rest - program->count.constants) * 8);
+  if (rest > program->count.constants)
+    memset(constants + program->count.constants, 0, (size_t)(rest - program->count.constants) * 8);
 
   int64_t steps = 0;
   for (const Instruction *next = program->code;;) {

@@ -18,12 +18,15 @@ static int64_t feature_of(const Value *value, int part) {
 static Py_ssize_t border_below(const Feature *feature, int64_t value) {
   const int64_t *border = feature->borders;
   /* No branch depends on the value, so changing sizes cost no misprediction. */
-  for (Py_ssize_t count = feature->count; count > 1; count -= count / 2)
+  for (Py_ssize_t count = feature->count; count > 1; count -= count / 2) {
+    __builtin_prefetch(border + count / 4);
+    __builtin_prefetch(border + count / 2 + count / 4);
     border += border[count / 2] <= value ? count / 2 : 0;
+  }
   return border - feature->borders;
 }
 
-static uint64_t make_key(const Routes *routes, const Call *call, uint64_t context, int64_t *key) {
+static uint32_t make_key(const Routes *routes, const Call *call, uint64_t context, int64_t *key) {
   key[0] = (int64_t)context;
   key[1] = call->device;
   uint64_t hash = context * 64 + (uint64_t)call->device;
@@ -33,29 +36,36 @@ static uint64_t make_key(const Routes *routes, const Call *call, uint64_t contex
     key[KEY_HEAD + i] = feature->borders[border_below(feature, value)];
     hash = (hash ^ hash >> 29 ^ (uint64_t)key[KEY_HEAD + i]) * 0x9E3779B97F4A7C15;
   }
-  return hash ^ hash >> 32;
+  return (uint32_t)(hash ^ hash >> 32);
 }
 
 static size_t key_bytes(const Routes *routes) {
   return (size_t)(KEY_HEAD + routes->feature_count) * sizeof(int64_t);
 }
 
-static Route **find_slot(const Routes *routes, uint64_t hash, const int64_t *key) {
+static bool same_key(const Routes *routes, const int64_t *a, const int64_t *b) {
+  int64_t difference = 0;
+  for (int i = 0; i < KEY_HEAD + routes->feature_count; i++) difference |= a[i] ^ b[i];
+  return !difference;
+}
+
+static Slot *find_slot(const Routes *routes, uint32_t hash, const int64_t *key) {
   for (size_t index = hash;; index++) {
-    Route **slot = &routes->slots[index & (routes->capacity - 1)];
-    if (!*slot || ((*slot)->hash == hash && !memcmp((*slot)->key, key, key_bytes(routes))))
-      return slot;
+    Slot *slot = &routes->slots[index & (routes->capacity - 1)];
+    if (!slot->route) return slot;
+    if (slot->hash != hash) continue;
+    /* Fetched together, these lines cost about one cache miss instead of one each. */
+    __builtin_prefetch(slot->route);
+    for (size_t offset = 0; offset < slot->first_bytes; offset += CACHE_LINE)
+      __builtin_prefetch((const char *)slot->first + offset);
+    if (same_key(routes, slot->route->key, key)) return slot;
   }
 }
 
 const Route *routes_find(const Routes *routes, const Call *call, uint64_t current_context) {
   if (!routes->count) return NULL;
   int64_t key[KEY_HEAD + MAX_FEATURES];
-  const Route *route = *find_slot(routes, make_key(routes, call, current_context, key), key);
-  /* Fetched together, its lines cost about one cache miss instead of one each. */
-  for (size_t offset = 0; route && offset < route->bytes_to_prefetch; offset += CACHE_LINE)
-    __builtin_prefetch((const char *)route->candidates[0] + offset);
-  return route;
+  return find_slot(routes, make_key(routes, call, current_context, key), key)->route;
 }
 
 static void free_route(Route *route) {
@@ -65,7 +75,7 @@ static void free_route(Route *route) {
 }
 
 static void forget_routes(Routes *routes) {
-  for (size_t i = 0; i < routes->capacity; i++) free_route(routes->slots[i]);
+  for (size_t i = 0; i < routes->capacity; i++) free_route(routes->slots[i].route);
   free(routes->slots);
   routes->slots = NULL;
   routes->capacity = routes->count = 0;
@@ -126,15 +136,16 @@ int routes_add_cell(Routes *routes, const Interface *interface, PyObject *cell) 
 
 static bool make_room(Routes *routes) {
   if (routes->count == MAX_ROUTES) forget_routes(routes);
-  if (2 * routes->count < routes->capacity) return true;
+  if (3 * routes->count < routes->capacity) return true;
   Routes old = *routes;
   size_t capacity = old.capacity ? 2 * old.capacity : 8;
-  Route **slots = calloc(capacity, sizeof *slots);
+  Slot *slots = calloc(capacity, sizeof *slots);
   if (!slots) return false;
   routes->slots = slots;
   routes->capacity = capacity;
   for (size_t i = 0; i < old.capacity; i++)
-    if (old.slots[i]) *find_slot(routes, old.slots[i]->hash, old.slots[i]->key) = old.slots[i];
+    if (old.slots[i].route)
+      *find_slot(routes, old.slots[i].hash, old.slots[i].route->key) = old.slots[i];
   free(old.slots);
   return true;
 }
@@ -148,7 +159,8 @@ int routes_add(Routes *routes, const Call *call, uint64_t current_context, void 
     PyErr_NoMemory();
     return -1;
   }
-  route->hash = make_key(routes, call, current_context, route->key);
+  Slot filled = {.route = route};
+  filled.hash = make_key(routes, call, current_context, route->key);
   route->context = context;
   route->context_id = context_id;
   route->complete = complete;
@@ -163,12 +175,12 @@ int routes_add(Routes *routes, const Call *call, uint64_t current_context, void 
     route->candidates[route->count] = candidate;
   }
   if (count) {
-    size_t whole = route->candidates[0]->bytes;
-    route->bytes_to_prefetch = whole < MAX_PREFETCH ? whole : MAX_PREFETCH;
+    filled.first = route->candidates[0];
+    filled.first_bytes = filled.first->bytes < MAX_PREFETCH ? filled.first->bytes : MAX_PREFETCH;
   }
-  Route **slot = find_slot(routes, route->hash, route->key);
-  routes->count += !*slot;
-  free_route(*slot);
-  *slot = route;
+  Slot *slot = find_slot(routes, filled.hash, route->key);
+  routes->count += !slot->route;
+  free_route(slot->route);
+  *slot = filled;
   return 0;
 }

@@ -1,1 +1,1 @@
-"""Benchmarks. Run each from the checkout's root, as `python benchmarks/NAME.py`."""
+"""Benchmarks. docs/benchmarks.md gives their commands and figures."""

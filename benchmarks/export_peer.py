@@ -5,6 +5,7 @@
 The folder gets NVIDIA's runtime library, which is for benchmarks only: never commit or ship it.
 """
 
+import importlib
 import json
 import lzma
 import os
@@ -23,6 +24,8 @@ TVM_FFI = "apache-tvm-ffi==0.1.16"
 def export(folder: Path) -> dict[str, float]:
     """Returns what the same kernels cost a JIT, in seconds."""
     os.environ["CUTE_DSL_ARCH"] = "sm_90a"
+    for name in ("torch", "tvm_ffi"):  # The first compile would import these, as a server has.
+        importlib.import_module(name)
     start = time.perf_counter()
     import cutlass
     from cutlass import cute

@@ -25,7 +25,6 @@ from .tracking import SourceTracker
 from .variant import compile_variant
 
 _SET_PARENT_DEATH_SIGNAL = 1
-_OBJECTS_BETWEEN_COLLECTIONS = 50_000  # Tracing makes many that live until it ends.
 _MAX_GROWTH_KIB = 1 << 20
 _BUILDER = str(Path(__file__).parent.parent / "_")
 # When the entry's arguments are at fault, the DSL quotes the builder's call to it.
@@ -63,7 +62,6 @@ class _Worker:
         except (Exception, SystemExit) as error:
             return self._failure(error)
         gc.freeze()  # Collections would otherwise walk all of torch, again and again.
-        gc.set_threshold(_OBJECTS_BETWEEN_COLLECTIONS)
         gc.enable()
         return None
 

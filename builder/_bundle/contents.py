@@ -7,7 +7,7 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
-from runtime._family import Family
+from runtime._family import Family, variant_hash
 from runtime._index import Entry, Interface, Provenance
 from runtime._schema import to_json
 from runtime._store import (
@@ -53,6 +53,11 @@ class Part:
             for folder, digest in (("plans", entry.plan), ("cubins", entry.cubin)):
                 files[file_name(folder, digest)] = functools.partial(self.read, folder, digest)
         return files
+
+
+def variant_keys(parts: Sequence[Part]) -> set[tuple[str, str]]:
+    """Each variant as a tuning entry names it: (kernel, hash)."""
+    return {(part.kernel, variant_hash(entry)) for part in parts for entry in part.entries}
 
 
 @dataclass(frozen=True)

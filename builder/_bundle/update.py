@@ -5,12 +5,11 @@ from collections.abc import Sequence
 from pathlib import Path
 
 from runtime import BundleError
-from runtime._family import variant_hash
 from runtime._packages import narrow_table
 from runtime._store import MANIFEST, open_store
 
 from .._build.progress import say
-from .contents import Contents, Part, contents_of
+from .contents import Contents, Part, contents_of, variant_keys
 
 # What a build replaces: the whole bundle, its own kernels, or only its own targets of those.
 SCOPES = ("bundle", "kernels", "targets")
@@ -33,7 +32,7 @@ def updated(folder: Path, parts: Sequence[Part], scope: str) -> Contents:
 
 def _fresh_entries(table: bytes, parts: Sequence[Part]) -> bytes | None:
     """The runtime trusts a shipped table to have no stale entry."""
-    present = {(part.kernel, variant_hash(entry)) for part in parts for entry in part.entries}
+    present = variant_keys(parts)
     fresh = narrow_table(table, lambda winner: (winner.kernel, winner.variant) in present)
     if fresh != table:
         say("warning: tuning entries for variants that changed were dropped. Tune them again.")

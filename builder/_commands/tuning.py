@@ -5,12 +5,11 @@ from pathlib import Path
 from typing import Any
 
 from runtime._errors import listed
-from runtime._family import variant_hash
 from runtime._store import open_store
 from runtime._tuning import encode_table, load_table
 
 from .._build.progress import say
-from .._bundle.contents import Contents, read_contents
+from .._bundle.contents import Contents, read_contents, variant_keys
 from .._bundle.losers import Thinned, drop_losers
 from .._bundle.publish import publish
 from .._errors import BuildError
@@ -35,7 +34,7 @@ def run(args: argparse.Namespace) -> int:
 
     def compose() -> Contents:
         parts = list(read_contents(folder).parts)
-        present = {(part.kernel, variant_hash(entry)) for part in parts for entry in part.entries}
+        present = variant_keys(parts)
         fresh = [entry for entry in entries if (entry.kernel, entry.variant) in present]
         stale = [entry.kernel for entry in entries if (entry.kernel, entry.variant) not in present]
         if not fresh:

@@ -5,19 +5,18 @@ from dataclasses import replace
 from pathlib import Path
 
 from runtime._errors import listed
-from runtime._family import variant_hash
 from runtime._packages import ComposedStore, narrow_table
 from runtime._store import Store, content_hash, file_name
 from runtime._targets import Target
 
 from .._build.selection import matching_names
-from .._bundle.contents import Contents, Part, contents_of
+from .._bundle.contents import Contents, Part, contents_of, variant_keys
 from .._errors import UsageError
 from .calls import needed_by_calls
 
 
 def _composed(store: Store, parts: Sequence[Part]) -> Store:
-    present = {(part.kernel, variant_hash(entry)) for part in parts for entry in part.entries}
+    present = variant_keys(parts)
     table = None
     if shipped := store.manifest.tuning:
         content = store.read("tuning", shipped)

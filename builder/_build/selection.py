@@ -1,4 +1,4 @@
-"""Which variants a command is about: `--only`, `--target`, `--variant` and `--shard`."""
+"""Which variants a command is about: `--only`, `--target`, `--variant`, `--full` and `--shard`."""
 
 import fnmatch
 import json
@@ -22,6 +22,7 @@ class Selection:
     only: Sequence[str] = ()
     targets: Sequence[Target] = ()
     variant: Sequence[tuple[str, str]] = ()  # (axis, value as typed)
+    full: bool = False
 
     @property
     def scope(self) -> str:
@@ -63,13 +64,16 @@ def _wanted(job: Job, selection: Selection) -> bool:
 def select(paths: Sequence[Path], selection: Selection) -> list[Expansion]:
     specs = load_specs(paths)
     names = matching_names(selection.only, [spec.name for spec in specs])
-    expansions = [expand(spec) for spec in specs if spec.name in names]
+    # --variant repeats one variant of any build, so it reaches them all.
+    full = selection.full or bool(selection.variant)
+    expansions = [expand(spec, full) for spec in specs if spec.name in names]
     available = dict.fromkeys(job.target for expansion in expansions for job in expansion.jobs)
     for target in selection.targets:
         if target not in available:
             raise UsageError(
                 f"--target {target}: no chosen spec has a variant for it; they have "
-                f"{listed(available)}. Add it to a spec's `targets`."
+                f"{listed(available)}. Add it to a spec's `targets`"
+                + (", or pass --full." if not full and any(s.default_build for s in specs) else ".")
             )
     expansions = [
         replace(expansion, jobs=jobs)

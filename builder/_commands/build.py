@@ -103,7 +103,7 @@ def _write_ptx(folder: Path, results: Sequence[Result], cache: Cache) -> None:
 def run(args: argparse.Namespace) -> int:
     _check_usage(args)
     gc.set_threshold(_COLLECT_AFTER)
-    selection = Selection(args.only, args.target, args.variant)
+    selection = Selection(args.only, args.target, args.variant, args.full)
     expansions = select(args.specs, selection)
     for expansion in expansions:
         for warning in expansion.spec.warnings:

@@ -13,7 +13,7 @@ def configure(parser: argparse.ArgumentParser) -> None:
 
 
 def run(args: argparse.Namespace) -> int:
-    expansions = select(args.specs, Selection(args.only, args.target))
+    expansions = select(args.specs, Selection(args.only, args.target, full=args.full))
     kernels = []
     for expansion in expansions:
         for warning in expansion.spec.warnings:

@@ -38,6 +38,9 @@ def add_subset(parser: argparse.ArgumentParser) -> None:
 
 def add_specs(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("specs", nargs="+", type=Path, help="spec files, or folders of them")
+    parser.add_argument(
+        "--full", action="store_true", help="also the variants that `default_build` leaves out"
+    )
     add_subset(parser)
 
 

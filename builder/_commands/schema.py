@@ -24,6 +24,7 @@ _HELP = {
     "defaults": "The value of an axis for a call that selects none.",
     "let": "Names for expressions.",
     "where": "At build time: a variant is kept only if all of these hold.",
+    "default_build": "Without --full, a variant is built only if all of these hold.",
     "init": "The entry is called with these, and returns the thing to compile.",
     "dims": "Sizes known only at run time.",
     "when": "At run time: a variant takes a call only if all of these hold.",
@@ -146,7 +147,7 @@ def spec_schema() -> Schema:
             ("matrix", "tune"), _mapping({"allOf": [_ref("literal"), {"minItems": 1}]})
         ),
         **dict.fromkeys(("let", "init"), _mapping(_ref("value"))),
-        **dict.fromkeys(("where", "when"), _one_or_list(_CONDITION)),
+        **dict.fromkeys(("where", "default_build", "when"), _one_or_list(_CONDITION)),
         "name": {"type": ["string", "integer"], "pattern": r"^[^\s/.-][^\s/]*$", "maxLength": 100},
         "entry": _REFERENCE,
         "targets": _one_or_list(target, 1),

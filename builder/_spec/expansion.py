@@ -144,7 +144,20 @@ def _kept(spec: Spec) -> list[tuple[Target, VariantScope]]:
     return kept
 
 
-def expand(spec: Spec) -> Expansion:
+def _in_default_build(spec: Spec, jobs: list[Job], scopes: list[VariantScope]) -> list[Job]:
+    usual = [
+        job
+        for job, scope in zip(jobs, scopes, strict=True)
+        if all(condition.holds(scope) for condition in spec.default_build)
+    ]
+    if not usual:
+        raise spec.default_build[0].place.error(
+            f"expected it to hold for a variant, but it leaves out all {len(jobs)}. Loosen it."
+        )
+    return usual
+
+
+def expand(spec: Spec, full: bool = False) -> Expansion:
     kept = _kept(spec)
     # A default on a tune axis goes first, and so wins until something is measured.
     preferred = [a.name for a in spec.axes if a.tunes and a.name in spec.defaults]
@@ -152,5 +165,8 @@ def expand(spec: Spec) -> Expansion:
     counters = {target: itertools.count() for target in spec.targets}
     calls = _Calls(spec)
     jobs = [_job(spec, target, scope, next(counters[target]), calls) for target, scope in kept]
+    interface = make_interface(spec, jobs)  # of all, so that --full changes no call
+    if spec.default_build and not full:
+        jobs = _in_default_build(spec, jobs, [scope for _, scope in kept])
     jobs.sort(key=lambda job: (spec.targets.index(job.target), job.order))
-    return Expansion(spec, make_interface(spec, jobs), jobs)
+    return Expansion(spec, interface, jobs)

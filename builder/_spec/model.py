@@ -68,6 +68,7 @@ class Spec:
     defaults: dict[str, Any]
     lets: dict[str, Formula]
     where: tuple[Formula, ...]
+    default_build: tuple[Formula, ...]
     init: dict[str, Formula] | None
     dims: dict[str, DimSpec]
     args: tuple[ArgSpec, ...]

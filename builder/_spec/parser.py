@@ -17,7 +17,7 @@ from .nodes import Node
 REQUIRED_KEYS = ("name", "entry", "targets", "args")
 KEYS = (
     *REQUIRED_KEYS,
-    *("matrix", "tune", "defaults", "let", "where", "init", "dims", "when"),
+    *("matrix", "tune", "defaults", "let", "where", "default_build", "init", "dims", "when"),
     *("options", "env", "device", "pdl_without_wait", "description"),
 )
 DIM_KEYS = ("min", "max", "multiple_of", "bits")
@@ -27,7 +27,7 @@ TARGETS = (
 )
 MAX_AXES = 64
 MAX_LET_CHAIN = 32
-MAX_LIST_ITEMS = 128  # in `where`, `when` and `options`
+MAX_LIST_ITEMS = 128  # in a list of conditions or options
 
 
 def known_target(spelling: str) -> Target:
@@ -176,6 +176,7 @@ def parse_spec(node: Node, sha256: str) -> Spec:
         },
         lets=lets,
         where=tuple(read_formula(item, early) for item in document.items("where")),
+        default_build=tuple(read_formula(item, early) for item in document.items("default_build")),
         init=formulas(document.section("init")) if "init" in keys else None,
         dims={
             dim: DimSpec(item.place, formulas(item.as_mapping(DIM_KEYS)))

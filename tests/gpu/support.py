@@ -3,6 +3,7 @@
 import torch
 
 GUARD = 64  # elements on each side of an output, which must stay as they were
+DTYPES = {"bf16": torch.bfloat16, "f16": torch.float16, "f32": torch.float32}
 
 
 def random(*shape, dtype=torch.bfloat16):
@@ -39,6 +40,22 @@ def assert_rounded_from(actual, exact):
     info = torch.finfo(actual.dtype)
     slack = info.smallest_normal * info.eps
     torch.testing.assert_close(actual.double(), exact, rtol=0.51 * info.eps, atol=slack)
+
+
+def assert_within(actual, exact, scale, note=""):
+    """One rounding from the float64 result, and 2**-20 of `scale` for the float32 arithmetic."""
+    info = torch.finfo(actual.dtype)
+    slack = max(info.smallest_normal * info.eps, 2.0**-126)
+    allowed = 0.501 * info.eps * exact.abs() + 2.0**-20 * scale + slack
+    excess = ((actual.double() - exact).abs() / allowed).nan_to_num(float("inf")).max().item()
+    assert excess <= 1, f"the error is {excess:.3g} times what is allowed: {note}"
+
+
+def variants_of(kernel, **axes):
+    """Each Hopper variant with these axes: its axis values, and the kernel narrowed to it."""
+    found = [v.params for v in kernel.select(**axes).variants if v.target == "sm_90a"]
+    assert found, f"{kernel.name} has no variant with {axes}"
+    return [(params, kernel.select(**params)) for params in found]
 
 
 def captured(work):

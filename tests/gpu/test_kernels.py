@@ -1,4 +1,4 @@
-"""The shipped kernels against float64, eagerly and from a graph."""
+"""Views, graphs and empty batches, on rmsnorm and tile_copy."""
 
 import pytest
 
@@ -7,6 +7,7 @@ import runtime
 torch = pytest.importorskip("torch")
 
 from tests.gpu.support import (  # noqa: E402
+    DTYPES,
     Guarded,
     assert_rounded_from,
     captured,
@@ -14,29 +15,6 @@ from tests.gpu.support import (  # noqa: E402
     random,
     rmsnorm_reference,
 )
-
-DTYPES = {"bf16": torch.bfloat16, "f16": torch.float16, "f32": torch.float32}
-
-
-def test_every_rmsnorm_variant_matches_float64(shipped):
-    variants = [v for v in shipped["rmsnorm"].variants if v.target == "sm_90a"]
-    assert {4096, 7168} <= {variant.params["hidden"] for variant in variants}
-    for variant in variants:
-        dtype, hidden = DTYPES[variant.params["dtype"]], variant.params["hidden"]
-        kernel = shipped["rmsnorm"].select(**variant.params)
-        for rows in (1, 37):
-            x, weight = random(rows, hidden, dtype=dtype), random(hidden, dtype=dtype)
-            out, total = Guarded(rows, hidden, dtype), Guarded(rows, hidden, dtype)
-            if variant.params["fused"]:
-                residual = random(rows, hidden, dtype=dtype)
-                kernel(x, weight, out.view, residual, total.view, 1e-2)
-                x = (x.double() + residual.double()).to(dtype)
-                assert torch.equal(total.view, x), variant
-            else:
-                kernel(x, weight, out.view, eps=1e-2)
-            assert_rounded_from(out.view, rmsnorm_reference(x, weight, 1e-2))
-            out.assert_intact()
-            total.assert_intact()
 
 
 def test_rmsnorm_updates_a_residual_in_place(shipped):
@@ -91,7 +69,7 @@ def test_rows_past_2_to_the_31_elements(shipped):
 
 
 def views_of_one_shape(rows, hidden):
-    """Each is (name, view, whether rmsnorm takes it as an input)."""
+    """Each is (name, view, whether its rows are whole aligned vectors)."""
     wide = random(2 * rows, 2 * hidden + 64)
     yield "split", wide[:rows, hidden : 2 * hidden], True
     yield "stepped rows", wide[::2, :hidden], True
@@ -105,7 +83,8 @@ def views_of_one_shape(rows, hidden):
 
 
 def test_awkward_views_are_right_or_refused(shipped):
-    rmsnorm, tile_copy, weight = shipped["rmsnorm"], shipped["tile_copy"], random(2048)
+    rmsnorm, tile_copy = shipped["rmsnorm"].select(aligned=True), shipped["tile_copy"]
+    weight = random(2048)
     for name, view, taken in views_of_one_shape(5, 2048):
         out, copy = poisoned(5, 2048), poisoned(5, 2048)
         assert rmsnorm.supports(view, weight, out) == tile_copy.supports(view, copy) == taken, name

@@ -7,6 +7,7 @@ torch = pytest.importorskip("torch")
 from tests.gpu.support import (  # noqa: E402
     assert_rounded_from,
     captured,
+    integers,
     poisoned,
     random,
     rmsnorm_reference,
@@ -95,3 +96,66 @@ def test_tile_copy_waits(probes, shipped, in_graph):
     src.fill_(float("nan"))
     run()
     assert torch.equal(dst, fresh)
+
+
+def call_of(case):
+    """A kernel's name and inputs, and tensors like its outputs."""
+    x, wide = random(2, 7168), random(2, 100_000)
+    labels = integers(5, 77, dtype=torch.int64)
+    norm = {"x": x, "weight": random(7168), "bias": random(7168), "residual": random(2, 7168)}
+    skinny = {"a": random(8, 1024), "b": random(256, 1024), "bias": random(256)}
+    groups = {"a": random(300, 64), "b": random(2, 256, 64), "offsets": integers(100, 300)}
+    workspace = {"workspace": torch.zeros(1 << 14, device="cuda")}
+    indices = {"indices": torch.randperm(300, device="cuda", dtype=torch.int32)}
+    return {
+        "layernorm": ("layernorm", norm, {"out": x, "residual_out": x}),
+        "softmax": ("softmax", {"x": wide}, {"out": wide}),
+        "loss": ("cross_entropy", {"logits": wide, "labels": labels}, {"loss": labels.float()}),
+        "skinny": ("gemm", skinny, {"out": random(8, 256)}),
+        # One part of K for each tile is too short to split, so the sum has one order.
+        "split": (
+            "gemm_split_k",
+            skinny | workspace | {"a": random(8, 64), "b": random(256, 64)},
+            {"out": random(8, 256)},
+        ),
+        "tiled": ("gemm", skinny | {"a": random(300, 1024)}, {"out": random(300, 256)}),
+        "grouped": ("grouped_gemm", groups, {"out": random(300, 256)}),
+        "gathered": ("grouped_gemm", groups | indices, {"out": random(300, 256)}),
+    }[case]
+
+
+def right_when_written_late(probes, kernel, inputs, outputs, late):
+    expected, found = ({k: torch.empty_like(v) for k, v in outputs.items()} for _ in range(2))
+    kernel(**inputs, **expected)
+    stale = inputs[late].clone()
+    as_words = [tensor.view(-1).view(torch.int32) for tensor in (inputs[late], stale)]
+
+    def work():
+        probes["late_copy"](*as_words)
+        kernel(**inputs | {late: stale}, **found)
+
+    run = runner(work, in_graph=True)
+    as_words[1].fill_(-1)  # NaN, and an index of nothing
+    for output in found.values():
+        output.fill_(float("nan"))
+    run()
+    return all(torch.equal(found[name], expected[name]) for name in outputs)
+
+
+@pytest.mark.parametrize(
+    "case", ["layernorm", "softmax", "loss", "skinny", "split", "tiled", "grouped", "gathered"]
+)
+def test_no_kernel_reads_any_argument_before_the_wait(probes, shipped, case):
+    name, inputs, outputs = call_of(case)
+    for late in inputs:
+        assert right_when_written_late(probes, shipped[name], inputs, outputs, late), late
+
+
+@pytest.mark.parametrize(
+    ("case", "weights"), [("layernorm", {"weight", "bias"}), ("skinny", {"b"}), ("split", {"b"})]
+)
+def test_early_weight_reads_the_weights_early_and_nothing_else(probes, shipped, case, weights):
+    name, inputs, outputs = call_of(case)
+    kernel = shipped[name].select(early_weight=True)
+    wrong = {k for k in inputs if not right_when_written_late(probes, kernel, inputs, outputs, k)}
+    assert wrong and wrong <= weights

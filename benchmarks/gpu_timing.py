@@ -1,0 +1,57 @@
+"""How the benchmarks time kernels: graphs take turns, each replayed with a cold L2."""
+
+import functools
+import random
+import statistics
+from collections.abc import Callable, Mapping
+from typing import Any
+
+import torch
+
+Work = Callable[[], object]
+WARM_UP_ROUNDS = 2
+
+
+@functools.cache
+def _stream() -> Any:
+    return torch.cuda.Stream()
+
+
+@functools.cache
+def _filler() -> Any:
+    return torch.ones(torch.cuda.get_device_properties().L2_cache_size, device="cuda")
+
+
+def _graph_of(work: Work) -> Any:
+    graph = torch.cuda.CUDAGraph()
+    torch.cuda.synchronize()
+    with torch.cuda.stream(_stream()):
+        work()
+        graph.capture_begin()
+        work()
+        graph.capture_end()
+    torch.cuda.synchronize()
+    return graph
+
+
+def microseconds(cases: Mapping[str, Work], calls: int = 1, rounds: int = 9) -> dict[str, float]:
+    """The median time of each case, divided by the `calls` that it makes."""
+    graphs = {name: _graph_of(work) for name, work in cases.items()}
+    events: dict[str, list[Any]] = {name: [] for name in cases}
+    order, shuffle = list(cases), random.Random(0).shuffle
+    for _ in range(WARM_UP_ROUNDS + rounds):
+        shuffle(order)
+        for name in order:
+            start, end = (torch.cuda.Event(enable_timing=True) for _ in range(2))
+            # Reading four times the L2 leaves no dirty line for the case to write back, and keeps
+            # the GPU busy while the host queues the case.
+            _filler().sum()
+            start.record()
+            graphs[name].replay()
+            end.record()
+            events[name].append((start, end))
+    torch.cuda.synchronize()
+    return {
+        name: statistics.median(a.elapsed_time(b) for a, b in pairs[WARM_UP_ROUNDS:]) * 1e3 / calls
+        for name, pairs in events.items()
+    }

@@ -1,0 +1,71 @@
+"""Helpers for code that takes a number either fixed or known only at run time."""
+
+from collections.abc import Callable
+from typing import Any, TypeAlias
+
+import cutlass
+from cutlass import Int32, cute
+from cutlass.cutlass_dsl import CuTeDSL
+
+Number: TypeAlias = int | Int32
+WARP = 32
+VECTOR_BYTES = 16
+
+
+def is_fixed(*values: Any) -> bool:
+    return all(isinstance(value, int) for value in values)
+
+
+def choose(condition: Any, if_true: Number, if_false: Number) -> Number:
+    """A conditional with no branch, which stays a Python integer where it can."""
+    if is_fixed(condition):
+        return if_true if condition else if_false
+    return Int32(cutlass.select_(condition, Int32(if_true), Int32(if_false)))
+
+
+def ceil_div(value: Number, divisor: Number) -> Number:
+    return (value + divisor - 1) // divisor
+
+
+def power_of_two_above(value: Number, most: int) -> Number:
+    """The least power of two that is at least `value`, but no more than `most`."""
+    result: Number = 1
+    for exponent in range(most.bit_length() - 1):
+        result = choose(value > 1 << exponent, 2 << exponent, result)
+    return result
+
+
+@cute.jit
+def _branch(condition: Any, action: Callable[[], object]) -> None:
+    if condition:
+        action()
+
+
+def when(condition: Any, action: Callable[[], object]) -> None:
+    """An `if` for plain Python, whose objects the DSL's own cannot carry into a branch."""
+    if not is_fixed(condition):
+        _branch(condition, action)
+    elif condition:
+        action()
+
+
+@cute.jit
+def _loop(start: Number, stop: Number, body: Callable[..., Any], carried: Any) -> Any:
+    for index in cutlass.range(start, stop, unroll=1):
+        carried = body(index, carried)
+    return carried
+
+
+def fold(start: Number, stop: Number, body: Callable[[Number, Any], Any], carried: Any) -> Any:
+    """A loop for plain Python: `carried = body(index, carried)`."""
+    if is_fixed(start, stop) and stop - start <= 1:
+        return body(start, carried) if stop > start else carried
+    return _loop(start, stop, body, carried)
+
+
+def repeat(start: Number, stop: Number, body: Callable[[Number], None]) -> None:
+    fold(start, stop, lambda index, _: body(index), None)
+
+
+def is_hopper_or_later() -> bool:
+    return bool(CuTeDSL._get_dsl().get_arch_enum().major >= 9)

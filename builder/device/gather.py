@@ -1,0 +1,78 @@
+"""Tiles whose rows or columns an index tensor picks, brought in by `cp.async`.
+
+An index outside the matrix, and a place past the end of the indices or of a row, gives zeros.
+"""
+
+from cutlass import Boolean, Int32, Uint32, cute
+
+from . import copies, swizzle
+from ._tracing import VECTOR_BYTES, Number, choose, when
+
+__all__ = ["columns", "read_indices", "rows"]
+
+
+def _tiled_copy(shared: cute.Tensor, threads: int) -> cute.TiledCopy:
+    per_row = cute.size(shared, [1]) * shared.element_type.width // (8 * VECTOR_BYTES)
+    return copies.tiled_2d(shared.element_type, threads, min(per_row, 8), asynchronous=True)
+
+
+def _places(copy: cute.TiledCopy, shared: cute.Tensor, thread: Int32) -> cute.Tensor:
+    shape = tuple(cute.size(shared, [axis]) for axis in range(2))
+    return copy.get_slice(thread).partition_S(cute.make_identity_tensor(shape))
+
+
+def read_indices(
+    indices: cute.Tensor, start: Number, stop: Number, shared: cute.Tensor, thread: Int32, threads: int
+) -> cute.Tensor:
+    """This thread's share of `indices[start:stop]`, for `rows` to use for many tiles."""
+    places = _places(_tiled_copy(shared, threads), shared, thread)
+    picked = cute.make_rmem_tensor(cute.size(places, [1]), Int32)
+    picked.fill(-1)
+    for step in range(cute.size(picked)):
+        at = start + places[0, step, 0][0]
+        when(at < stop, lambda step=step, at=at: picked.__setitem__(step, indices[at]))
+    return picked
+
+
+def rows(
+    matrix: cute.Tensor,
+    picked: cute.Tensor,
+    column: Number,
+    shared: cute.Tensor,
+    thread: Int32,
+    threads: int,
+) -> None:
+    """`shared[i, j] = matrix[indices[start + i], column + j]`, for a row-major matrix."""
+    copy = _tiled_copy(shared, threads)
+    places = _places(copy, shared, thread)
+    targets = swizzle.partition_target(copy.get_slice(thread), shared)
+    vector = cute.size(places, [0])
+    for step in range(cute.size(picked)):
+        exists = Uint32(picked[step]) < Uint32(matrix.shape[0])
+        row = cute.zipped_divide(matrix[choose(exists, picked[step], 0), None], (vector,))
+        for part in range(cute.size(places, [2])):
+            at = column + places[0, step, part][1]
+            wanted = cute.make_rmem_tensor(1, Boolean)
+            wanted[0] = exists & (at < matrix.shape[1])
+            source = row[None, Int32(Uint32(at) // vector)]
+            target = targets[None, step, part]
+            cute.copy(copy, cute.make_tensor(source.iterator, cute.make_layout(target.shape)), target, pred=wanted)
+
+
+def _transposed(tensor: cute.Tensor) -> cute.Tensor:
+    return cute.make_tensor(tensor.iterator, cute.select(tensor.layout, [1, 0]))
+
+
+def columns(
+    matrix: cute.Tensor,
+    indices: cute.Tensor,
+    start: Number,
+    row: Number,
+    shared: cute.Tensor,
+    thread: Int32,
+    threads: int,
+) -> None:
+    """`shared[i, j] = matrix[row + i, indices[start + j]]`, for a column-major matrix."""
+    shared = _transposed(shared)
+    picked = read_indices(indices, start, cute.size(indices), shared, thread, threads)
+    rows(_transposed(matrix), picked, row, shared, thread, threads)

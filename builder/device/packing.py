@@ -1,0 +1,43 @@
+"""Floats as the 32-bit words that hold them in memory.
+
+A predicated load of 16-bit elements is unpacked inside its branch, which waits for it there and so
+serialises the loads after it. A load of words is not.
+"""
+
+from typing import Any
+
+from cutlass import BFloat16, Float32, Int32, cute
+
+__all__ = ["pack", "unpack"]
+
+
+def _as(values: cute.TensorSSA, dtype: Any) -> cute.Tensor:
+    """The same bits as a flat fragment of another type."""
+    held = cute.make_rmem_tensor(cute.size(values.shape), values.element_type)
+    held.store(values.reshape(held.shape))
+    return cute.recast_tensor(held, dtype)
+
+
+def _rescaled(values: cute.TensorSSA, shape: Any, size: int) -> cute.TensorSSA:
+    """`values` in `shape`, with its first axis stretched or shrunk to make up `size`."""
+    first, *rest = shape if isinstance(shape, tuple) else (shape,)
+    return values.reshape((first * size // cute.size(shape), *rest))
+
+
+def unpack(words: cute.TensorSSA, dtype: Any) -> cute.TensorSSA:
+    """The bf16, f16 or f32 elements in i32 `words`, as f32. The first axis grows to hold them."""
+    if dtype is BFloat16:  # The compiler's own conversion takes three instructions for a pair.
+        flat = _as(words, Int32)
+        bits = cute.make_rmem_tensor(2 * cute.size(flat), Int32)
+        for index in range(cute.size(flat)):
+            bits[2 * index], bits[2 * index + 1] = flat[index] << 16, flat[index] & -0x10000
+        values = cute.recast_tensor(bits, Float32).load()
+    else:
+        values = _as(words, dtype).load().to(Float32)
+    return _rescaled(values, words.shape, cute.size(values.shape))
+
+
+def pack(values: cute.TensorSSA, dtype: Any) -> cute.TensorSSA:
+    """`values` rounded to nearest even in `dtype`, as i32 words."""
+    words = _as(values.to(dtype), Int32).load()
+    return _rescaled(words, values.shape, cute.size(words.shape))

@@ -1,0 +1,50 @@
+"""The cross-entropy loss of each row of logits, in one pass over them."""
+
+from cuda.bindings.driver import CUstream
+from cutlass import Float32, Int64, const_expr, cute
+
+from builder.device import pdl
+from builder.device.rows import EXPONENTIALS, Row, RowPlan
+
+
+class CrossEntropy:
+    def __init__(self, aligned: bool) -> None:
+        self.plan = RowPlan(aligned=aligned, rewrites=False)
+
+    @cute.jit
+    def __call__(
+        self,
+        logits: cute.Tensor,
+        labels: cute.Tensor,
+        loss: cute.Tensor,
+        lse: cute.Tensor | None,
+        ignore_index: Int64,
+        stream: CUstream,
+    ) -> None:
+        self.kernel(logits, labels, loss, lse, ignore_index).launch(
+            **self.plan.launch_options(logits), stream=stream
+        )
+
+    @cute.kernel
+    def kernel(
+        self,
+        logits: cute.Tensor,
+        labels: cute.Tensor,
+        loss: cute.Tensor,
+        lse: cute.Tensor | None,
+        ignore_index: Int64,
+    ) -> None:
+        row = Row(self.plan, logits, EXPONENTIALS)
+        index, label = row.index, Int64(0)
+        pdl.wait()
+        if row.is_leader:  # Asked for now, it arrives with the row.
+            label = labels[index]
+        peak, total = row.reduce()
+        if row.is_leader:
+            picked = Float32(float("nan"))
+            if label >= 0 and label < logits.shape[1]:
+                picked = Float32(logits[index, label])
+            log_total = cute.math.log(total)
+            loss[index] = Float32(0) if label == ignore_index else peak - picked + log_total
+            if const_expr(lse is not None):
+                lse[index] = peak + log_total

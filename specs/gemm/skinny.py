@@ -1,0 +1,162 @@
+"""The GEMM for decoding, which is bound by reading the weights.
+
+WGMMA's 64 rows go to the weights, and the few rows of `a` are its columns. Several blocks share
+each tile, with a part of K each, so that every SM has something to read.
+"""
+
+from typing import Any
+
+import cutlass
+from cuda.bindings.driver import CUstream
+from cutlass import Int32, const_expr, cute, pipeline
+from cutlass.cute.nvgpu import cpasync
+from partial_sums import InCluster, InWorkspace
+from products import (
+    MMA_ROWS,
+    TILE_K,
+    WARP,
+    WARPGROUP,
+    draining,
+    filling,
+    make_accumulator,
+    make_mma,
+    multiply,
+)
+
+from builder.device import pdl, swizzle, tma
+
+FEWEST_STEPS = 2  # of K for one block
+SHARED_BYTES = 110 << 10  # Two blocks fit on an SM.
+
+
+class _Skinny:
+    def __init__(self, rows: int, early_weight: bool, shared_bytes: int = SHARED_BYTES) -> None:
+        self.rows, self.early_weight = rows, early_weight
+        sums_bytes = 4 * MMA_ROWS * (rows + 2)
+        self.stages = (shared_bytes - sums_bytes) // (2 * TILE_K * (MMA_ROWS + rows))
+
+    def layouts(self, dtype: Any) -> list[cute.ComposedLayout]:
+        shapes = [(rows, TILE_K, self.stages) for rows in (MMA_ROWS, self.rows)]
+        return [swizzle.tile_layout(dtype, shape) for shape in shapes]
+
+    def partial_sums(
+        self, allocator: Any, workspace: cute.Tensor | None
+    ) -> InCluster | InWorkspace:
+        if workspace is None:
+            return InCluster(allocator, self.rows)
+        return InWorkspace(allocator, self.rows, workspace)
+
+    def launch(
+        self,
+        a: cute.Tensor,
+        b: cute.Tensor,
+        out: cute.Tensor,
+        bias: cute.Tensor | None,
+        workspace: cute.Tensor | None,
+        blocks: Int32,
+        stream: CUstream,
+    ) -> None:
+        tiles, steps = cute.ceil_div(b.shape[0], MMA_ROWS), cute.ceil_div(a.shape[1], TILE_K)
+        parts = cutlass.max(cutlass.min(blocks // tiles, steps // FEWEST_STEPS), 1)
+        if workspace is None:  # A power of two, up to the largest portable cluster.
+            parts = 1 + sum(Int32(parts >= 2 * half) * half for half in (1, 2, 4))
+        weights, inputs = self.layouts(a.element_type)
+        maps = tma.load_map(a, inputs), tma.load_map(b, weights)
+        self.kernel(*maps, out, bias, workspace, steps).launch(
+            grid=(parts, tiles, 1),
+            block=(WARPGROUP + WARP, 1, 1),
+            cluster=(parts, 1, 1) if workspace is None else None,
+            stream=stream,
+            use_pdl=True,
+        )
+
+    @cute.kernel
+    def kernel(
+        self,
+        a: cpasync.TmaInfo,
+        b: cpasync.TmaInfo,
+        out: cute.Tensor,
+        bias: cute.Tensor | None,
+        workspace: cute.Tensor | None,
+        all_steps: Int32,
+    ) -> None:
+        dtype, warp = out.element_type, cute.arch.make_warp_uniform(cute.arch.warp_idx())
+        if warp == WARPGROUP // WARP:
+            cpasync.prefetch_descriptor(a.atom)
+            cpasync.prefetch_descriptor(b.atom)
+        (part, tile, _), parts = cute.arch.block_idx(), cute.arch.grid_dim()[0]
+        first = all_steps * part // parts
+        steps = all_steps * (part + 1) // parts - first
+        allocator = cutlass.memory.SmemAllocator()
+        weights, inputs = (swizzle.allocate(allocator, dtype, x) for x in self.layouts(dtype))
+        ring = tma.make_pipeline(allocator, [weights, inputs], WARPGROUP)
+        sums = self.partial_sums(allocator, workspace)
+        finish, stand_by = sums.finish, sums.stand_by
+
+        if warp == WARPGROUP // WARP:
+            self.load(ring, a, b, inputs, weights, tile * MMA_ROWS, first, steps)
+            stand_by()
+        else:
+            pdl.wait()
+            pdl.release()
+            total = make_accumulator(make_mma(dtype, self.rows), MMA_ROWS, self.rows)
+            multiply(ring, draining(self.stages), weights, inputs, total, steps)
+            finish(total, out, bias)
+
+    @cute.jit
+    def load(
+        self,
+        ring: pipeline.PipelineTmaAsync,
+        a: cpasync.TmaInfo,
+        b: cpasync.TmaInfo,
+        inputs: cute.Tensor,
+        weights: cute.Tensor,
+        column: Int32,
+        first: Int32,
+        steps: Int32,
+    ) -> None:
+        state, early = filling(self.stages), 0
+        if const_expr(self.early_weight):
+            early, ahead = cutlass.min(steps, self.stages), state.clone()
+            for step in cutlass.range(early, unroll=1):
+                ring.producer_acquire(ahead)
+                full = ring.producer_get_barrier(ahead)
+                tma.load(b, (column, (first + step) * TILE_K), weights[None, None, step], full)
+                ahead.advance()
+        pdl.wait()
+        for step in cutlass.range(steps, unroll=1):
+            full, stage = ring.producer_get_barrier(state), (None, None, state.index)
+            if step >= early:
+                ring.producer_acquire(state)
+                tma.load(b, (column, (first + step) * TILE_K), weights[stage], full)
+            tma.load(a, (0, (first + step) * TILE_K), inputs[stage], full)
+            state.advance()
+
+
+class Skinny(_Skinny):
+    @cute.jit
+    def __call__(
+        self,
+        a: cute.Tensor,
+        b: cute.Tensor,
+        out: cute.Tensor,
+        bias: cute.Tensor | None,
+        blocks: Int32,
+        stream: CUstream,
+    ) -> None:
+        self.launch(a, b, out, bias, None, blocks, stream)
+
+
+class SplitK(_Skinny):
+    @cute.jit
+    def __call__(
+        self,
+        a: cute.Tensor,
+        b: cute.Tensor,
+        out: cute.Tensor,
+        workspace: cute.Tensor,
+        bias: cute.Tensor | None,
+        blocks: Int32,
+        stream: CUstream,
+    ) -> None:
+        self.launch(a, b, out, bias, workspace, blocks, stream)

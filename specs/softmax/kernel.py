@@ -1,0 +1,23 @@
+"""Softmax along each row."""
+
+from cuda.bindings.driver import CUstream
+from cutlass import cute
+
+from builder.device.reductions import exp
+from builder.device.rows import EXPONENTIALS, Row, RowPlan
+
+
+class Softmax:
+    def __init__(self, aligned: bool) -> None:
+        self.plan = RowPlan(aligned=aligned)
+
+    @cute.jit
+    def __call__(self, x: cute.Tensor, out: cute.Tensor, stream: CUstream) -> None:
+        self.kernel(x, out).launch(**self.plan.launch_options(x), stream=stream)
+
+    @cute.kernel
+    def kernel(self, x: cute.Tensor, out: cute.Tensor) -> None:
+        row = Row(self.plan, x, EXPONENTIALS)
+        peak, total = row.reduce()
+        share = cute.arch.rcp_approx(total)
+        row.rewrite(out, lambda values: exp(values - peak) * share)

@@ -1,0 +1,30 @@
+# out = softmax(x) along each row.
+name: softmax
+entry: kernel.py:Softmax
+targets: [sm_80, sm_90a, sm_100a]
+matrix:
+  dtype: [bf16, f16, f32]
+  # 0 is the general variant, which takes any width.
+  width: [256, 512, 768, 1024, 2048, 4096, 8192, 16384, 32000, 32768, 65536, 128256, 131072,
+          151936, 262144, 0]
+tune:
+  aligned: [true, false]        # false takes rows that are no whole 16-byte units
+where: aligned or width == 0
+default_build: width == 0
+let:
+  unit: 128 // bits(dtype) if aligned else 1
+init:
+  aligned: aligned
+dims:
+  m: {max: 2**31 - 1024}
+  n: {multiple_of: unit, max: 2**30}
+  x_pitch: {multiple_of: unit}
+  out_pitch: {multiple_of: unit}
+x-rows: &rows
+  shape: [m, width if width else n]
+  align: unit * bits(dtype) // 8
+  large: true
+args:
+  x:      {input: dtype, strides: [x_pitch, 1], <<: *rows}
+  out:    {output: dtype, strides: [out_pitch, 1], <<: *rows}
+  stream: stream

@@ -1,0 +1,67 @@
+"""One call of each row kernel, checked against float64, on the tensors that it is given."""
+
+import torch
+
+from tests.gpu.support import DTYPES, Guarded, assert_within, poisoned, random
+
+NAMES = ["rmsnorm", "layernorm", "softmax", "cross_entropy"]
+EPS = 1e-2
+
+
+def check_norm(kernel, params, x, out, total):
+    width, dtype = x.shape[1], x.dtype
+    weight, given = random(width, dtype=dtype), {}
+    if params.get("biased"):
+        given["bias"] = random(width, dtype=dtype)
+    if params["fused"]:
+        given |= {"residual": random(*x.shape, dtype=dtype), "residual_out": total}
+    exact = (x.double() + given["residual"].double()).to(dtype) if params["fused"] else x.clone()
+    kernel(x, weight, out, eps=EPS, **given)
+    assert not params["fused"] or torch.equal(total, exact)
+    exact = exact.double()
+    mean = exact.mean(-1, keepdim=True) if kernel.name == "layernorm" else 0.0
+    gain = torch.rsqrt((exact - mean).square().mean(-1, keepdim=True) + EPS) * weight.double()
+    bias = given.get("bias", torch.zeros_like(weight)).double()
+    size = exact.abs() + (exact.abs().mean(-1, keepdim=True) if kernel.name == "layernorm" else 0)
+    scale = size * gain.abs() + bias.abs()
+    assert_within(out, (exact - mean) * gain + bias, scale, (params, x.shape))
+
+
+def check_softmax(kernel, params, x, out, _):
+    logs = x.double().log_softmax(-1)
+    kernel(x, out)
+    scale = logs.exp() * (1 - logs.nan_to_num(neginf=0) / 4)
+    assert_within(out, logs.exp(), scale, (params, x.shape))
+
+
+def check_cross_entropy(kernel, params, x, *_):
+    rows, width = x.shape
+    labels = torch.randint(width, (rows,), device="cuda")
+    labels[0], labels[1::5] = width - 1, -100
+    results = poisoned(2, rows + 2, dtype=torch.float32)
+    loss, lse = results[:, 1:-1]
+    kernel(x, labels, loss, **({"lse": lse} if params["with_lse"] else {}))
+    total = x.double().logsumexp(-1)
+    exact = torch.nn.functional.cross_entropy(x.double(), labels, reduction="none")
+    assert_within(loss, exact, 1 + exact.abs(), (params, x.shape))
+    if params["with_lse"]:
+        assert_within(lse, total, 1 + total.abs(), (params, x.shape))
+    assert (~results.isnan()).sum() == rows * (1 + params["with_lse"])
+
+
+def check(kernel, params, x, out, total):
+    checks = {"softmax": check_softmax, "cross_entropy": check_cross_entropy}
+    checks.get(kernel.name, check_norm)(kernel, params, x, out, total)
+
+
+def check_guarded(kernel, params, rows, width, prepare=lambda x: x):
+    dtype = DTYPES[params["dtype"]]
+    x, out, total = (Guarded(rows, width, dtype) for _ in range(3))
+    x.view.copy_(prepare(2 * random(rows, width, dtype=torch.float32) + 0.5))
+    check(kernel, params, x.view, out.view, total.view)
+    out.assert_intact()
+    total.assert_intact()
+
+
+def fixed_width(params):
+    return params.get("hidden", params.get("width"))

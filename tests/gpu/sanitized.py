@@ -1,0 +1,42 @@
+"""What test_sanitizer.py runs under compute-sanitizer: small calls, on tensors of exact size."""
+
+import sys
+
+import torch
+
+import runtime
+from tests.gpu import gemms, rows
+from tests.gpu.support import DTYPES, poisoned, random, variants_of
+
+
+def row_kernels(bundle):
+    for name in rows.NAMES:
+        for params, kernel in variants_of(bundle[name], dtype="bf16"):
+            if params.get("early_weight") or params.get("biased") is False:
+                continue
+            widths = [24, 1032, 40_008] if params["aligned"] else [255, 40_001]
+            for width in [rows.fixed_width(params)] if rows.fixed_width(params) else widths:
+                x, out, total = (random(3, width, dtype=DTYPES["bf16"]) for _ in range(3))
+                rows.check(kernel, params, x, out, total)
+
+
+def gemm_kernels(bundle):
+    for name in ("gemm", "gemm_split_k"):
+        for params, kernel in variants_of(bundle[name], dtype="bf16", biased=True):
+            tile = params.get("tile", (16, 64))
+            for k in (72, 1096):
+                gemms.check_dense(kernel, params, 13 if tile[1] == 64 else 300, 72, k, gemms.Exact)
+    for params, kernel in variants_of(bundle["grouped_gemm"], dtype="bf16"):
+        gemms.check_grouped(kernel, params, [0, 130, 1], 72, 456, spare=0, kind=gemms.Exact)
+
+
+def overrun(bundle):
+    """The control: a tensor that claims more rows than it has."""
+    x = random(1, 4096)
+    bundle["softmax"](runtime.Tensor(x.data_ptr(), "bf16", (2, 4096)), poisoned(2, 4096))
+
+
+if __name__ == "__main__":
+    for job in sys.argv[2:]:
+        globals()[job](runtime.load(sys.argv[1]))
+    torch.cuda.synchronize()

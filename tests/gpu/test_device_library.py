@@ -1,0 +1,105 @@
+"""Each function of builder.device, through the kernels of tests/device."""
+
+import pytest
+
+torch = pytest.importorskip("torch")
+
+import runtime  # noqa: E402
+from tests.gpu.support import (  # noqa: E402
+    DTYPES,
+    Guarded,
+    assert_within,
+    poisoned,
+    random,
+    variants_of,
+)
+
+
+@pytest.fixture(scope="module")
+def kernels(prebuilt):
+    return runtime.load(prebuilt("device"))
+
+
+def whole_numbers(*shape, dtype):
+    return torch.randint(-8, 8, shape, device="cuda").to(dtype)
+
+
+def padded(matrix, rows, columns):
+    return torch.nn.functional.pad(matrix, (0, columns - matrix.shape[1], 0, rows - len(matrix)))
+
+
+@pytest.mark.parametrize("n", [4, 1024, 2564])
+def test_a_vector_is_converted_up_to_its_end(kernels, n):
+    for params, kernel in variants_of(kernels["convert_vector"]):
+        source, target = (DTYPES[name] for name in params["types"])
+        src, dst = random(n, dtype=source), poisoned(n + 1024, dtype=target)
+        kernel(src, dst[:n])
+        assert torch.equal(dst[:n], src.to(target)) and dst[n:].isnan().all()
+
+
+def test_threads_and_tma_agree_on_each_swizzle_and_edges_are_zeros(kernels):
+    for params, kernel in variants_of(kernels["pad_tile"]):
+        dtype, columns = DTYPES[params["dtype"]], params["columns"]
+        src = Guarded(45, columns - 8, dtype).view.normal_()
+        dst, wide = poisoned(64, columns, dtype=dtype), poisoned(64, columns, dtype=torch.float32)
+        kernel(src, dst, wide)
+        assert torch.equal(dst, padded(src, 64, columns)) and torch.equal(wide, dst.float())
+
+
+@pytest.mark.parametrize("dtype", DTYPES.values())
+def test_bulk_copies_and_additions(kernels, dtype):
+    src, dst = whole_numbers(30, 520, dtype=dtype), poisoned(30, 520, dtype=dtype)
+    total = torch.ones(520, device="cuda", dtype=dtype)
+    kernels["copy_and_add_rows"](src, dst, total)
+    assert torch.equal(dst, src) and torch.equal(total.double(), 1 + src.double().sum(0))
+
+
+@pytest.mark.parametrize("dtype", [torch.bfloat16, torch.float32])
+@pytest.mark.parametrize(("start", "stop"), [(0, 1), (0, 100), (7, 40), (50, 50), (99, 100)])
+def test_ragged_tma_stops_at_the_end_of_its_run(kernels, dtype, start, stop):
+    src, total = (whole_numbers(100, 72, dtype=dtype) for _ in range(2))
+    whole, expected = poisoned(128, 72, dtype=dtype), total.clone()
+    expected[start:stop] += src[start:stop]
+    kernels["add_run"](src, whole, total, start, stop)
+    assert torch.equal(whole, padded(src[start:stop], 128, 72)) and torch.equal(total, expected)
+
+
+def test_gathered_tiles_multiply_through_ldmatrix_and_stmatrix(kernels):
+    for params, kernel in variants_of(kernels["gathered_product"]):
+        table, b, picked = random(200, 56), random(16, 64), poisoned(64, 64)
+        indices = torch.randint(200, (50,), device="cuda", dtype=torch.int32)
+        expected = padded(table[indices, 8:], 64, 64)
+        indices[3], indices[4], expected[3:5] = -1, 200, 0
+        if not params["by_rows"]:
+            table, expected = table.T, expected.T
+        c = random(64, 16, dtype=DTYPES[params["sums"]])
+        exact = c.double() + expected.double() @ b.double().T
+        kernel(table, indices, b, c, picked)
+        assert torch.equal(picked, expected), params
+        assert_within(c, exact, 64, params)
+
+
+def reduced(kind, values):
+    mean, peak = values.mean(-1), values.amax(-1)
+    count = torch.full_like(mean, values.shape[-1])
+    fields = {
+        "SUM": [values.sum(-1)],
+        "MAX": [peak],
+        "MOMENTS": [count, mean, values.var(-1, correction=0) * count],
+        "LOG_SUM_EXP": [peak, (values - peak[:, None]).exp().sum(-1)],
+    }
+    return torch.stack(fields[kind], -1)[:, None]
+
+
+@pytest.mark.parametrize("blocks", [1, 2, 5, 16])
+def test_reductions_reach_every_thread_of_partial_warps_and_clusters(kernels, blocks):
+    for params, kernel in variants_of(kernels["reduce"]):
+        values = random(blocks, params["threads"], dtype=torch.float32) - 9
+        values[-1, -1] = -2  # The last lane has the maximum, and padding with 0 would beat it.
+        out = poisoned(*values.shape, 2, 3, dtype=torch.float32)
+        kernel(values, out)
+        for level, group in enumerate([values, values.view(1, -1)]):
+            exact = reduced(params["kind"], group.double())
+            found = out[:, :, level, : exact.shape[-1]]
+            assert_within(found, exact, 2 * exact.abs(), params)
+            assert (found == found[: len(group), :1]).all()

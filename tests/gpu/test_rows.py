@@ -1,0 +1,114 @@
+"""The row kernels against float64. Inputs lie among NaNs, so that a stray read shows too."""
+
+import math
+
+import pytest
+
+torch = pytest.importorskip("torch")
+
+import runtime  # noqa: E402
+from tests.gpu import rows  # noqa: E402
+from tests.gpu.support import DTYPES, integers, poisoned, random, variants_of  # noqa: E402
+
+each_kernel = pytest.mark.parametrize("name", rows.NAMES)
+# Either side of each change of geometry, and past what shared memory holds.
+ALIGNED_WIDTHS = [8, 24, 136, 1000, 1032, 4104, 8192, 8200, 32776, 100_000, 262_144, 2_500_008]
+ODD_WIDTHS = [1, 3, 255, 1001, 4099, 50_257, 262_145]
+
+
+@pytest.fixture(scope="module")
+def bundle(shipped_bundle):
+    return runtime.load(shipped_bundle)
+
+
+@each_kernel
+def test_every_variant_matches_float64(bundle, name):
+    for params, kernel in variants_of(bundle[name]):
+        widths = ALIGNED_WIDTHS if params["aligned"] else ODD_WIDTHS
+        for width in [rows.fixed_width(params)] if rows.fixed_width(params) else widths:
+            rows.check_guarded(kernel, params, 131 if width < 2000 else 3, width)
+
+
+@each_kernel
+def test_any_width_and_alignment_is_taken_without_selecting(bundle, name):
+    params = {"fused": False, "with_lse": False}
+    for width, offset in [(4096, 0), (4096, 1), (4000, 0), (4001, 0)]:
+        x, out = (random(5 * width + offset)[offset:].view(5, width) for _ in range(2))
+        rows.check(bundle[name], params, x, out, None)
+
+
+@pytest.mark.parametrize("name", rows.NAMES[:3])
+@pytest.mark.parametrize("width", [1000, 1001, 100_000, 2_500_008])
+def test_an_output_may_be_an_input(bundle, name, width):
+    x = random(3, width)
+    rows.check(bundle[name], {"fused": False}, x, x, None)
+    if name != "softmax":
+        rows.check(bundle[name], {"fused": True}, x, poisoned(3, width), x)
+        rows.check(bundle[name], {"fused": True}, x, x, poisoned(3, width))
+
+
+@pytest.mark.parametrize("width", [1000, 1001, 100_000])
+def test_layernorm_survives_a_mean_that_dwarfs_the_spread(bundle, width):
+    x, weight = 1e4 + random(4, width, dtype=torch.float32), torch.ones(width, device="cuda")
+    out = torch.empty_like(x)
+    bundle["layernorm"](x, weight, out)
+    exact = torch.nn.functional.layer_norm(x.double(), (width,))
+    torch.testing.assert_close(out.double(), exact, rtol=0, atol=1e-2)
+
+
+@pytest.mark.parametrize("masked", [-math.inf, torch.finfo(torch.bfloat16).min])
+@pytest.mark.parametrize("width", [1000, 1001, 100_000])
+def test_softmax_of_masked_and_huge_values(bundle, masked, width):
+    def prepare(x):
+        x[0, : width - 3], x[1, 5:] = masked, masked
+        x[2] *= 1e30
+        x[3] -= 3e4
+        return x
+
+    for dtype in ("bf16", "f32"):
+        rows.check_guarded(bundle["softmax"], {"dtype": dtype}, 4, width, prepare)
+
+
+@pytest.mark.parametrize("width", [1000, 100_000])
+def test_a_row_with_no_softmax_is_nan_as_in_torch(bundle, width):
+    x, out = random(4, width), torch.zeros(4, width, device="cuda", dtype=torch.bfloat16)
+    x[0], x[1, -1], x[2, 7] = -math.inf, math.nan, math.inf
+    bundle["softmax"](x, out)
+    assert torch.equal(out.isnan(), x.softmax(-1).isnan()) and out[:3].isnan().all()
+
+
+def test_a_label_outside_the_row_gives_nan_unless_it_is_ignored(bundle):
+    labels = integers(-1, 1000, 1 << 32, 7, -100, 3, dtype=torch.int64)
+    loss = torch.ones(6, device="cuda")
+    bundle["cross_entropy"](random(6, 1000), labels, loss, ignore_index=7)
+    assert loss.isnan().tolist() == [True, True, True, False, True, False] and loss[3] == 0
+
+
+@each_kernel
+@pytest.mark.parametrize("width", [256, 4099, 262_144])
+def test_past_2_to_the_31_elements(bundle, name, width):
+    count = (1 << 31) // width + 19
+    x = torch.empty(count, width, device="cuda", dtype=torch.bfloat16).normal_()
+    if name == "cross_entropy":
+        labels = torch.randint(width, (count,), device="cuda")
+        rest, out = [labels], poisoned(count, dtype=torch.float32)
+    else:
+        rest, out = [] if name == "softmax" else [random(width)], poisoned(count, width)
+    bundle[name](x, *rest, out)
+    assert not out.isnan().any()
+    for part in (slice(0, 24), slice(-24, None)):  # Small calls are checked against float64.
+        again = torch.empty_like(out[part])
+        bundle[name](x[part], *([labels[part]] if name == "cross_entropy" else rest), again)
+        assert torch.equal(out[part], again)
+
+
+@each_kernel
+def test_the_same_call_gives_the_same_bits(bundle, name):
+    x = random(300, 131_072, dtype=DTYPES["f16"])
+    rest = {"softmax": [], "cross_entropy": [torch.zeros(300, device="cuda", dtype=torch.int64)]}
+    like = x[:, 0].float() if name == "cross_entropy" else x
+    first, again = torch.empty_like(like), torch.empty_like(like)
+    bundle[name](x, *rest.get(name, [x[0]]), first)
+    for _ in range(20):
+        bundle[name](x, *rest.get(name, [x[0]]), again.zero_())
+        assert torch.equal(first, again)

@@ -1,0 +1,42 @@
+"""The shipped kernels under compute-sanitizer."""
+
+import os
+import shutil
+import subprocess
+import sys
+
+import pytest
+
+from tests.support.commands import ROOT
+
+
+def sanitized(tool, bundle, *jobs):
+    program = shutil.which("compute-sanitizer")
+    if not program:
+        pytest.skip("compute-sanitizer is not on the PATH")
+    options = ["--tool", tool, "--kernel-name", "kns=cutlass_", "--error-exitcode", "9"]
+    options += ["--print-limit", "5", *(["--padding", "4096"] if tool == "memcheck" else [])]
+    # Without torch's cache, each tensor is an allocation of its own.
+    environment = os.environ | {"PYTORCH_NO_CUDA_MEMORY_CACHING": "1"}
+    result = subprocess.run(
+        [program, *options, sys.executable, "-m", "tests.gpu.sanitized", bundle, *jobs],
+        cwd=ROOT,
+        env=environment,
+        capture_output=True,
+        text=True,
+        timeout=200,
+    )
+    if "Device not supported" in result.stdout:
+        pytest.skip("compute-sanitizer does not support this device")
+    return result
+
+
+@pytest.mark.parametrize("tool", ["memcheck", "racecheck", "synccheck"])
+@pytest.mark.parametrize("job", ["row_kernels", "gemm_kernels"])
+def test_no_error_is_found(shipped_bundle, tool, job):
+    result = sanitized(tool, shipped_bundle, job)
+    assert result.returncode == 0, result.stdout[:3000] + result.stderr[-2000:]
+
+
+def test_the_control_is_caught(shipped_bundle):
+    assert "Invalid __global__ read" in sanitized("memcheck", shipped_bundle, "overrun").stdout

@@ -6,6 +6,7 @@ matrix:
   dtype: [bf16, f16, f32]
   n: [256, 512, 768, 1024, 2048, 3072, 4096, 5120, 7168, 8192, 12288, 16384, 32768, 65536, 131072, 262144]
   fused: [false, true]
+where: not (fused and dtype == f32 and n >= 32768)   # quack would need too much shared memory
 init: {dtype: dtype, N: n}
 dims: {m: {}}
 args:
@@ -27,6 +28,7 @@ matrix:
   dtype: [bf16, f16, f32]
   n: [256, 512, 768, 1024, 2048, 3072, 4096, 5120, 7168, 8192, 12288, 16384, 32768, 65536, 131072, 262144]
   fused: [false, true]
+where: not (fused and dtype == f32 and n >= 65536)
 init: {dtype: dtype, N: n, is_layernorm: true}
 dims: {m: {}}
 args:

@@ -1,1 +1,1 @@
-"""The library that kernels are written with. Its modules import the DSL; docs/device.md has them."""
+"""The library that kernels are written with. Its modules need the DSL: see docs/device.md."""

@@ -14,33 +14,52 @@ from ._tracing import (
     choose,
     is_fixed,
     is_hopper_or_later,
+    least,
     power_of_two_above,
 )
 
-_SINGLE_ELEMENTS = 16  # in a thread's chunk, where rows are not aligned for vectors
+FORMS = ("narrow", "wide", "unaligned")
+_NARROW_VECTORS = 1024
+_SHARED_BLOCK = 128  # threads, where a row takes a warp or less
+_LARGEST_CLUSTER = 16
+_FEW_ROWS = 16  # These cannot fill the GPU, so each is spread as far as it goes.
 
 
 class Geometry(NamedTuple):
     lanes: Number  # the threads of one block that share a row
     rows: Number  # in a block
     blocks: Number  # in a cluster, which shares a row
+    chunks: Number  # for each thread
+    slots: int  # vectors in a chunk
 
 
 @dataclass(frozen=True)
 class RowPlan:
-    """A thread takes its part of a row in chunks of `slots` vectors, and holds the first chunk in
-    registers. With `rewrites`, the others wait in shared memory if they fit, or are read twice."""
+    """A thread takes its share of a row in chunks of a few vectors, the first into registers.
 
+    A narrow row, of up to 16 KiB, is one chunk for each of up to `threads` threads. A wide one has
+    a cluster. If it is rewritten, its later chunks wait in shared memory, or before sm_90 are read
+    twice. An unaligned one moves element by element, and is read twice.
+    """
+
+    form: str
     threads: int = 256
-    aligned: bool = True
     rewrites: bool = True
-    slots: int = 4
-    block_bytes: int = 64 << 10  # of a row, above which a cluster shares it
-    narrow_threads: int = 128
-    load_hint: Any = ()
-    store_hint: Any = ()
-    late_columns: bool = False
-    resident: int = 0
+
+    def __post_init__(self) -> None:
+        if self.form not in FORMS or self.threads not in (128, 256):
+            raise ValueError(
+                f"form must be one of {FORMS} and threads 128 or 256, but got {self.form!r} and "
+                f"{self.threads}"
+            )
+
+    @property
+    def aligned(self) -> bool:
+        return self.form != "unaligned"
+
+    @property
+    def shelves_chunks(self) -> bool:
+        return self.form == "wide" and self.rewrites and is_hopper_or_later()
 
     def vector(self, matrix: cute.Tensor) -> int:
         return VECTOR_BYTES * 8 // matrix.element_type.width if self.aligned else 1
@@ -48,48 +67,67 @@ class RowPlan:
     def vectors(self, matrix: cute.Tensor) -> Number:
         return matrix.shape[1] // self.vector(matrix)
 
+    def _narrow(self, vectors: Number) -> Geometry:
+        slots = _NARROW_VECTORS // self.threads
+        needed = ceil_div(vectors, slots)
+        many = needed > WARP
+        lanes = choose(many, ceil_div(needed, WARP) * WARP, power_of_two_above(needed, WARP))
+        if is_fixed(vectors):
+            slots = ceil_div(vectors, lanes)
+        return Geometry(lanes, choose(many, 1, _SHARED_BLOCK // lanes), 1, 1, slots)
+
+    def _wide_block(self, matrix: cute.Tensor) -> tuple[int, int, Number]:
+        """Lanes, slots and the chunks that a thread should have, as measured best on an H100."""
+        vectors = self.vectors(matrix)
+        few = matrix.shape[0] <= _FEW_ROWS
+        if not self.shelves_chunks:
+            if is_fixed(vectors):
+                return self.threads, 8, 1
+            return self.threads, 4 if self.aligned else 8, choose(few, 1, 8)
+        # Small blocks leave an SM's registers to more rows, and so keep more of them in flight.
+        if not is_fixed(vectors):
+            return 128, 4, choose(few, 1, 2)
+        if vectors <= 32768:
+            return 128, 4, 2
+        return 256, 8 if vectors > 49152 and matrix.element_type.width == 32 else 4, 2
+
+    def _wide(self, matrix: cute.Tensor) -> Geometry:
+        lanes, slots, wanted = self._wide_block(matrix)
+        pieces = ceil_div(self.vectors(matrix), slots * lanes)
+        if not is_hopper_or_later():
+            return Geometry(lanes, 1, 1, pieces, slots)
+        chunks = ceil_div(pieces, least(ceil_div(pieces, wanted), _LARGEST_CLUSTER))
+        return Geometry(lanes, 1, ceil_div(pieces, chunks), chunks, slots)
+
     def geometry(self, matrix: cute.Tensor) -> Geometry:
-        lanes = power_of_two_above(ceil_div(self.vectors(matrix), self._most_slots), self.threads)
-        block_columns = self.block_bytes * 8 // matrix.element_type.width
-        most_blocks = 16 if is_hopper_or_later() else 1
-        blocks = power_of_two_above(ceil_div(matrix.shape[1], block_columns), most_blocks)
-        return Geometry(lanes, choose(lanes > WARP, 1, self.narrow_threads // lanes), blocks)
+        return self._narrow(self.vectors(matrix)) if self.form == "narrow" else self._wide(matrix)
 
     def geometry_in_kernel(self, matrix: cute.Tensor) -> Geometry:
-        if is_fixed(matrix.shape[1]):
-            return self.geometry(matrix)
-        lanes, rows, _ = cute.arch.block_dim()
-        return Geometry(lanes, rows, cute.arch.grid_dim()[1] if is_hopper_or_later() else 1)
+        """The same, but read from the launch where that is cheaper than working it out."""
+        geometry = self.geometry(matrix)
+        if not is_fixed(geometry.lanes):
+            lanes, rows, _ = cute.arch.block_dim()
+            return geometry._replace(lanes=lanes, rows=rows)
+        if not is_fixed(geometry.blocks):
+            blocks = cute.arch.grid_dim()[1]
+            chunks = ceil_div(self.vectors(matrix), blocks * geometry.slots * geometry.lanes)
+            return geometry._replace(blocks=blocks, chunks=chunks)
+        return geometry
 
-    @property
-    def _most_slots(self) -> int:
-        return self.slots if self.aligned else _SINGLE_ELEMENTS
-
-    def chunk_slots(self, matrix: cute.Tensor, geometry: Geometry) -> int:
-        needed = is_fixed(matrix.shape[1]) and ceil_div(self.vectors(matrix), geometry.lanes)
-        return min(self._most_slots, needed or self._most_slots)
-
-    def shared_bytes(self, matrix: cute.Tensor, geometry: Geometry) -> Number:
-        if not (self.rewrites and self.aligned):
-            return 0
-        chunk = self.chunk_slots(matrix, geometry) * geometry.lanes
-        later_chunks = ceil_div(self.vectors(matrix), chunk * geometry.blocks) - 1
-        # Under 100 KB, which every GPU from sm_80 on allows.
-        fits = later_chunks * chunk <= (96 << 10) // VECTOR_BYTES
-        return choose(fits, later_chunks * chunk, 0) * VECTOR_BYTES
-
-    def launch_options(self, matrix: cute.Tensor) -> dict[str, Any]:
-        lanes, rows, blocks = geometry = self.geometry(matrix)
+    def launch_options(self, matrix: cute.Tensor, *columns: cute.Tensor | None) -> dict[str, Any]:
+        """All that `launch` takes but the stream. `columns` are those that `Row` is given."""
+        lanes, rows, blocks, chunks, slots = self.geometry(matrix)
+        shelves = chunks - 1 if self.shelves_chunks else 0
+        if self.form == "narrow":
+            shelves = sum(column is not None for column in columns)
         options = {
             "grid": (ceil_div(matrix.shape[0], rows), blocks, 1),
             "block": (lanes, rows, 1),
-            "smem": self.shared_bytes(matrix, geometry),
+            "smem": shelves * slots * lanes * rows * VECTOR_BYTES,
             "use_pdl": pdl.available(),
         }
         if not is_fixed(lanes):
-            options["max_number_threads"] = (max(self.threads, self.narrow_threads), 1, 1)
-        if self.resident:
-            options['min_blocks_per_mp'] = self.resident // (lanes * rows if is_fixed(lanes) else self.threads)
-        if not is_fixed(blocks) or blocks > 1:
+            options["max_number_threads"] = (self.threads, 1, 1)
+        if not is_fixed(blocks) or blocks > 1:  # Even a cluster of one halves the rate of launch.
             options["cluster"] = (1, blocks, 1)
         return options

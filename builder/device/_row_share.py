@@ -4,43 +4,37 @@ from functools import partial
 from typing import Any
 
 from cutlass import Float32, Int32, cute
+from cutlass.cute.nvgpu import CopyUniversalOp, LoadCacheMode, cpasync
 
 from . import packing
 from ._row_geometry import RowPlan
-from ._tracing import VECTOR_BYTES, Number, ceil_div, choose, is_fixed, when
+from ._tracing import VECTOR_BYTES, Number, choose, is_fixed, when
 
 
 class RowShare:
     def __init__(self, plan: RowPlan, x: cute.Tensor) -> None:
-        self._plan = plan
-        self.geometry = lanes, rows, blocks = plan.geometry_in_kernel(x)
-        self._vector, self._slots = plan.vector(x), plan.chunk_slots(x, self.geometry)
-        self._dtype, self._vectors = x.element_type, plan.vectors(x)
+        self.geometry = lanes, rows, blocks, self.chunks, self._slots = plan.geometry_in_kernel(x)
+        self._dtype, self._vector, vectors = x.element_type, plan.vector(x), plan.vectors(x)
         # What moves: words where rows are aligned, else single elements.
         self._unit, self._units = (Int32, 4) if plan.aligned else (x.element_type, 1)
-        self._lane, row_in_block, _ = cute.arch.thread_idx()
-        block, rank, _ = cute.arch.block_idx()
+        (lane, row_in_block, _), (block, rank, _) = cute.arch.thread_idx(), cute.arch.block_idx()
         alone = is_fixed(rows) and rows == 1
         self.row = block if alone else block * rows + row_in_block
         self.exists = alone or self.row < x.shape[0]
-        self.first = self._lane + (0 if is_fixed(blocks) and blocks == 1 else rank * lanes)
-        self._step = lanes * blocks
-        self._end = choose(self.exists, self._vectors, 0)
-        self.chunks = ceil_div(self._vectors, self._step * self._slots)
+        self._thread = lane if alone else row_in_block * lanes + lane
+        self._end = choose(self.exists, vectors, 0)
+        in_block = self.chunks * self._slots * lanes
+        self.first = lane if is_fixed(blocks) and blocks == 1 else rank * in_block + lane
+        self._whole = is_fixed(vectors) and vectors == blocks * in_block
 
     def _index(self, chunk: Number, slot: int) -> Int32:
-        return (chunk * self._slots + slot) * self._step + self.first
+        return self.first + (chunk * self._slots + slot) * self.geometry.lanes
 
     def inside(self, chunk: Number) -> list[Any]:
         """For each slot, whether its vector is in the row: a Python bool where that is known."""
-        latest = chunk if is_fixed(chunk) else self.chunks - 1
-        found = []
-        for slot in range(self._slots):
-            always = is_fixed(self._vectors) and (
-                (latest * self._slots + slot + 1) * self._step <= self._vectors
-            )
-            found.append(self.exists if always else self._index(chunk, slot) < self._end)
-        return found
+        if self._whole:
+            return [self.exists] * self._slots
+        return [self._index(chunk, slot) < self._end for slot in range(self._slots)]
 
     def _in_global(self, row: cute.Tensor, chunk: Number) -> list[cute.Tensor]:
         vectors = cute.zipped_divide(row, cute.make_layout(self._vector))
@@ -49,21 +43,22 @@ class RowShare:
             for slot in range(self._slots)
         ]
 
-    def _on_shelf(self, chunk: Number) -> list[cute.Tensor]:
-        """A later chunk's place in shared memory, which no other thread touches."""
+    def _on_shelf(self, shelf: Number) -> list[cute.Tensor]:
+        """Room for a chunk in shared memory, which no other thread touches."""
         memory = cute.arch.get_dyn_smem(self._unit, alignment=VECTOR_BYTES)
-        shelf = cute.make_tensor(memory, cute.make_layout((self._units, 1 << 16)))
+        vectors = cute.make_tensor(memory, cute.make_layout((self._units, 1 << 16)))
+        threads = self.geometry.lanes * self.geometry.rows
         return [
-            shelf[None, ((chunk - 1) * self._slots + slot) * self.geometry.lanes + self._lane]
+            vectors[None, (shelf * self._slots + slot) * threads + self._thread]
             for slot in range(self._slots)
         ]
 
     def _in_registers(self, held: cute.Tensor) -> list[cute.Tensor]:
         return [held[None, slot] for slot in range(self._slots)]
 
-    def _move(self, op: Any, chunk: Number, sources: list[Any], targets: list[Any], hints: Any = ()) -> None:
+    def _move(self, op: Any, chunk: Number, sources: list[Any], targets: list[Any]) -> None:
         bits = self._vector * self._dtype.width
-        atom = cute.make_copy_atom(op, self._unit, num_bits_per_copy=bits, **dict(hints))
+        atom = cute.make_copy_atom(op, self._unit, num_bits_per_copy=bits)
         for inside, source, target in zip(self.inside(chunk), sources, targets, strict=True):
             when(inside, partial(cute.copy, atom, source, target))
 
@@ -80,23 +75,22 @@ class RowShare:
         in_words = self._unit is Int32
         return packing.unpack(held.load(), self._dtype) if in_words else held.load().to(Float32)
 
-    def load(self, row: cute.Tensor, chunk: Number, held: cute.Tensor, once: bool = True) -> cute.Tensor:
-        sources = self._in_global(row, chunk)
-        self._move(cute.nvgpu.CopyG2ROp(), chunk, sources, self._in_registers(held), self._plan.load_hint if once else ())
+    def load(self, row: cute.Tensor, chunk: Number, held: cute.Tensor) -> cute.Tensor:
+        self._move(CopyUniversalOp(), chunk, self._in_global(row, chunk), self._in_registers(held))
         return held
 
     def store(self, held: cute.Tensor, row: cute.Tensor, chunk: Number) -> None:
-        targets = self._in_global(row, chunk)
-        self._move(cute.nvgpu.CopyR2GOp(), chunk, self._in_registers(held), targets, self._plan.store_hint)
+        self._move(CopyUniversalOp(), chunk, self._in_registers(held), self._in_global(row, chunk))
 
-    def fetch_to_shelf(self, row: cute.Tensor, chunk: Number) -> None:
-        op = cute.nvgpu.cpasync.CopyG2SOp(cache_mode=cute.nvgpu.LoadCacheMode.GLOBAL)
-        self._move(op, chunk, self._in_global(row, chunk), self._on_shelf(chunk))
+    def fetch(self, row: cute.Tensor, chunk: Number, shelf: Number, cached: bool = False) -> None:
+        """Straight to a shelf, as one `cp.async` group."""
+        op = cpasync.CopyG2SOp(LoadCacheMode.ALWAYS if cached else LoadCacheMode.GLOBAL)
+        self._move(op, chunk, self._in_global(row, chunk), self._on_shelf(shelf))
+        cute.arch.cp_async_commit_group()
 
-    def shelve(self, held: cute.Tensor, chunk: Number) -> None:
-        op = cute.nvgpu.CopyUniversalOp()
-        self._move(op, chunk, self._in_registers(held), self._on_shelf(chunk))
+    def shelve(self, held: cute.Tensor, chunk: Number, shelf: Number) -> None:
+        self._move(CopyUniversalOp(), chunk, self._in_registers(held), self._on_shelf(shelf))
 
-    def unshelve(self, chunk: Number, held: cute.Tensor) -> None:
-        op = cute.nvgpu.CopyUniversalOp()
-        self._move(op, chunk, self._on_shelf(chunk), self._in_registers(held))
+    def unshelve(self, shelf: Number, chunk: Number, held: cute.Tensor) -> cute.Tensor:
+        self._move(CopyUniversalOp(), chunk, self._on_shelf(shelf), self._in_registers(held))
+        return held

@@ -1,13 +1,14 @@
 """Helpers for code that takes a number either fixed or known only at run time."""
 
 from collections.abc import Callable
-from typing import Any, TypeAlias
+from typing import Any, TypeAlias, TypeVar, cast
 
 import cutlass
 from cutlass import Int32, cute
 from cutlass.cutlass_dsl import CuTeDSL
 
 Number: TypeAlias = int | Int32
+T = TypeVar("T")
 WARP = 32
 VECTOR_BYTES = 16
 
@@ -21,6 +22,10 @@ def choose(condition: Any, if_true: Number, if_false: Number) -> Number:
     if is_fixed(condition):
         return if_true if condition else if_false
     return Int32(cutlass.select_(condition, Int32(if_true), Int32(if_false)))
+
+
+def least(a: Number, b: Number) -> Number:
+    return choose(a < b, a, b)
 
 
 def ceil_div(value: Number, divisor: Number) -> Number:
@@ -47,6 +52,22 @@ def when(condition: Any, action: Callable[[], object]) -> None:
         _branch(condition, action)
     elif condition:
         action()
+
+
+@cute.jit
+def _fork(condition: Any, first: Callable[[], Any], second: Callable[[], Any], like: Any) -> Any:
+    if condition:  # noqa: SIM108
+        like = first()
+    else:
+        like = second()
+    return like
+
+
+def either(condition: Any, first: Callable[[], T], second: Callable[[], T], like: T) -> T:
+    """`first() if condition else second()`, whose result has the types of `like`."""
+    if is_fixed(condition):
+        return first() if condition else second()
+    return cast(T, _fork(condition, first, second, like))
 
 
 @cute.jit

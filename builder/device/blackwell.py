@@ -45,7 +45,9 @@ def gather_rows(
         cute.group_modes(shared, 0, 2),
         [cute.zipped_divide(tensor, shape) for tensor in whole],
     )
-    cute.copy(tensor_map.atom, [source[None, tile] for source in sources], target, tma_bar_ptr=barrier)
+    cute.copy(
+        tensor_map.atom, [source[None, tile] for source in sources], target, tma_bar_ptr=barrier
+    )
 
 
 def load_tensor_memory(tile: cute.Tensor, thread: Int32) -> cute.Tensor:

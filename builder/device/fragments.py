@@ -21,7 +21,10 @@ def _tiled_copy(op: Any, mma: cute.TiledMma, role: str, shared: cute.Tensor) -> 
     dtype = shared.element_type
     transposed = cute.size(cute.max_common_layout(shared.layout, cute.make_layout(8))) == 8
     if dtype.width != 16:
-        return _TILERS[role](cute.make_copy_atom(cute.nvgpu.CopyUniversalOp(), dtype, num_bits_per_copy=dtype.width), mma)
+        return _TILERS[role](
+            cute.make_copy_atom(cute.nvgpu.CopyUniversalOp(), dtype, num_bits_per_copy=dtype.width),
+            mma,
+        )
     # A thread holds two elements of each 8 x 8 matrix.
     held = cute.size(getattr(mma, f"tv_layout_{role.upper()}_tiled"), [1])
     matrices = next(count for count in (4, 2, 1) if held % (2 * count) == 0)

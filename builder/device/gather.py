@@ -3,7 +3,9 @@
 An index outside the matrix, and a place past the end of the indices or of a row, gives zeros.
 """
 
-from cutlass import Boolean, Int32, Uint32, cute
+from functools import partial
+
+from cutlass import Boolean, Int32, cute
 
 from . import copies, swizzle
 from ._tracing import VECTOR_BYTES, Number, choose, when
@@ -22,15 +24,24 @@ def _places(copy: cute.TiledCopy, shared: cute.Tensor, thread: Int32) -> cute.Te
 
 
 def read_indices(
-    indices: cute.Tensor, start: Number, stop: Number, shared: cute.Tensor, thread: Int32, threads: int
+    indices: cute.Tensor,
+    start: Number,
+    stop: Number,
+    shared: cute.Tensor,
+    thread: Int32,
+    threads: int,
 ) -> cute.Tensor:
     """This thread's share of `indices[start:stop]`, for `rows` to use for many tiles."""
     places = _places(_tiled_copy(shared, threads), shared, thread)
     picked = cute.make_rmem_tensor(cute.size(places, [1]), Int32)
     picked.fill(-1)
+
+    def read(step: int, at: Int32) -> None:
+        picked[step] = indices[at]
+
     for step in range(cute.size(picked)):
         at = start + places[0, step, 0][0]
-        when(at < stop, lambda step=step, at=at: picked.__setitem__(step, indices[at]))
+        when(at < stop, partial(read, step, at))
     return picked
 
 
@@ -41,22 +52,28 @@ def rows(
     shared: cute.Tensor,
     thread: Int32,
     threads: int,
+    count: Number | None = None,
 ) -> None:
-    """`shared[i, j] = matrix[indices[start + i], column + j]`, for a row-major matrix."""
+    """`shared[i, j] = matrix[indices[start + i], column + j]`, for a row-major matrix.
+
+    With `count`, the rows from that one on are left as they are, which is faster than zeros.
+    """
     copy = _tiled_copy(shared, threads)
     places = _places(copy, shared, thread)
     targets = swizzle.partition_target(copy.get_slice(thread), shared)
     vector = cute.size(places, [0])
     for step in range(cute.size(picked)):
-        exists = Uint32(picked[step]) < Uint32(matrix.shape[0])
+        exists = (picked[step] >= 0) & (picked[step] < matrix.shape[0])
         row = cute.zipped_divide(matrix[choose(exists, picked[step], 0), None], (vector,))
         for part in range(cute.size(places, [2])):
             at = column + places[0, step, part][1]
             wanted = cute.make_rmem_tensor(1, Boolean)
             wanted[0] = exists & (at < matrix.shape[1])
-            source = row[None, Int32(Uint32(at) // vector)]
+            source = row[None, at // vector]
             target = targets[None, step, part]
-            cute.copy(copy, cute.make_tensor(source.iterator, cute.make_layout(target.shape)), target, pred=wanted)
+            source = cute.make_tensor(source.iterator, cute.make_layout(target.shape))
+            needed = count is None or places[0, step, part][0] < count
+            when(needed, partial(cute.copy, copy, source, target, pred=wanted))
 
 
 def _transposed(tensor: cute.Tensor) -> cute.Tensor:

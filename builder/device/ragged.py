@@ -20,7 +20,9 @@ def view(matrix: cute.Tensor) -> cute.Tensor:
     pitch, unit = Int64(matrix.stride[0]), 128 // matrix.element_type.width
     pitch, back = (cute.assume(stride, unit) for stride in (pitch, (1 << 34) - pitch))
     shape = (MOST_ROWS, matrix.shape[1], MOST_ROWS + 1, MOST_ROWS + 1)
-    return cute.make_tensor(matrix.iterator, cute.make_layout(shape, stride=(pitch, 1, back, pitch)))
+    return cute.make_tensor(
+        matrix.iterator, cute.make_layout(shape, stride=(pitch, 1, back, pitch))
+    )
 
 
 def corner(start: Number, stop: Number, row: Number, column: Number) -> tuple[Any, ...]:

@@ -2,19 +2,27 @@
 
 from collections.abc import Callable
 from dataclasses import dataclass
+from functools import partial
 
 import cutlass
-from cutlass import Float32, Int32, Int64, const_expr, cute
+from cutlass import Boolean, Float32, Int32, Int64, const_expr, cute
 
-from ._tracing import WARP, Number, ceil_div, choose, fold, is_fixed
+from ._tracing import WARP, Number, ceil_div, choose, either, is_fixed, least, when
 
 __all__ = [
-    *("LOG_SUM_EXP", "MAX", "MOMENTS", "SUM"),
-    *("ClusterReducer", "Reduction", "exp", "over_block", "over_warp"),
+    "LOG_SUM_EXP",
+    "MAX",
+    "MOMENTS",
+    "SUM",
+    "ClusterReducer",
+    "Reduction",
+    "exp",
+    "over_block",
+    "over_warp",
 ]
 
 Values = tuple[Float32, ...]
-LOWEST = -3.4028234663852886e38
+_LOWEST = -3.4028234663852886e38
 _LOG2_E = 1.4426950408889634
 _LARGEST_CLUSTER = 16
 
@@ -55,7 +63,7 @@ SUM = Reduction((0.0,), lambda a, b: (a[0] + b[0],))
 MAX = Reduction((float("-inf"),), lambda a, b: (cute.arch.fmax(a[0], b[0]),))
 MOMENTS = Reduction((0.0, 0.0, 0.0), _merge_moments)  # count, mean, sum of squared deviations
 # The peak and the sum of exp(x - peak). A peak of -inf would make that NaN, so it is finite.
-LOG_SUM_EXP = Reduction((LOWEST, 0.0), _merge_exponentials)
+LOG_SUM_EXP = Reduction((_LOWEST, 0.0), _merge_exponentials)
 
 
 def _exchange(values: Values, offset: int, mask: Number = -1) -> Values:
@@ -64,7 +72,7 @@ def _exchange(values: Values, offset: int, mask: Number = -1) -> Values:
 
 @cute.jit
 def over_warp(reduction: cutlass.Constexpr, values: Values, lanes: Number = WARP) -> Values:
-    """Over each group of `lanes` neighbours, a power of two. The whole warp must call it."""
+    """Over each group of `lanes` neighbours, rounded up to a power of two. All lanes call it."""
     for step in cutlass.range_constexpr(5):
         if const_expr(is_fixed(lanes)):
             if const_expr(1 << step < lanes):
@@ -74,15 +82,17 @@ def over_warp(reduction: cutlass.Constexpr, values: Values, lanes: Number = WARP
     return values
 
 
+def _or_identity(reduction: Reduction, present: Boolean, values: Values) -> Values:
+    pairs = zip(values, reduction.identity, strict=True)
+    return tuple(Float32(cutlass.select_(present, a, Float32(b))) for a, b in pairs)
+
+
 def _over_partial_warp(reduction: Reduction, values: Values, thread: Int32, threads: int) -> Values:
     """Right in lane 0 only: with offsets ascending, it hears from each group's lowest lane."""
     mask = choose(thread < threads - threads % WARP, -1, (1 << threads % WARP) - 1)
     for offset in (1, 2, 4, 8, 16):
-        other = tuple(
-            Float32(cutlass.select_((thread ^ offset) < threads, value, Float32(identity)))
-            for value, identity in zip(
-                _exchange(values, offset, mask), reduction.identity, strict=True
-            )
+        other = _or_identity(
+            reduction, (thread ^ offset) < threads, _exchange(values, offset, mask)
         )
         values = reduction.combine(values, other)
     return values
@@ -108,25 +118,27 @@ def _fold_tree(reduction: Reduction, slots: cute.Tensor, start: int, stop: int) 
     )
 
 
-def _fold(reduction: Reduction, slots: cute.Tensor, count: Number) -> Values:
-    if is_fixed(count):
+def _fold(reduction: Reduction, slots: cute.Tensor, count: Number, threads: Number) -> Values:
+    """The first `count` slots, with the same bits in every thread."""
+    short = is_fixed(count) and count * len(reduction.identity) <= 8
+    if short or _has_partial_warp(threads):
         return _fold_tree(reduction, slots, 0, count)
+    lane = cute.arch.lane_idx()
+    values = _or_identity(reduction, lane < count, _read(reduction, slots, least(lane, count - 1)))
+    values = over_warp(reduction, values, count)
+    return tuple(cute.arch.shuffle_sync(value, 0) for value in values)
 
-    def step(index: Number, values: Values) -> Values:
-        return reduction.combine(values, _read(reduction, slots, index))
 
-    return tuple(fold(1, count, step, _read(reduction, slots, 0)))
+def _has_partial_warp(threads: Number) -> bool:
+    return is_fixed(threads) and threads % WARP != 0
 
 
 @cute.jit
-def over_block(reduction: cutlass.Constexpr, values: Values, threads: Number) -> Values:
-    """Over a block of `threads` threads along x, which all call it and all get the same bits.
-
-    A run-time `threads` must be a multiple of 32. In a loop, put a barrier between two calls.
-    """
+def _each_warp(reduction: cutlass.Constexpr, values: Values, threads: Number) -> cute.Tensor:
+    """Slots that hold each warp's result."""
     thread, warps = cute.arch.thread_idx()[0], ceil_div(threads, WARP)
     slots = _slots(reduction, warps if const_expr(is_fixed(warps)) else WARP)
-    if const_expr(is_fixed(threads) and threads % WARP):
+    if const_expr(_has_partial_warp(threads)):
         values = _over_partial_warp(reduction, values, thread, threads)
     else:
         values = over_warp(reduction, values)
@@ -134,53 +146,64 @@ def over_block(reduction: cutlass.Constexpr, values: Values, threads: Number) ->
         for field in cutlass.range_constexpr(len(values)):
             slots[field, thread // WARP] = values[field]
     cute.arch.barrier()
-    return _fold(reduction, slots, warps)
+    return slots
+
+
+def over_block(reduction: Reduction, values: Values, threads: Number) -> Values:
+    """Over a block of `threads` threads along x, which all call it and all get the same bits.
+
+    A run-time `threads` must be a multiple of 32. In a loop, put a barrier between two calls.
+    """
+    slots = _each_warp(reduction, values, threads)
+    return _fold(reduction, slots, ceil_div(threads, WARP), threads)
 
 
 class ClusterReducer:
-    """One reduction over the `blocks` blocks of a cluster, through distributed shared memory.
+    """One reduction over all threads of a cluster, through distributed shared memory.
 
     Every thread makes it, best at the kernel's start, and later calls `reduce` exactly once.
     """
 
-    def __init__(self, reduction: Reduction, blocks: Number) -> None:
-        self._reduction, self._blocks = reduction, blocks
-        self._slots = _slots(reduction, blocks if is_fixed(blocks) else _LARGEST_CLUSTER)
+    def __init__(self, reduction: Reduction, blocks: Number, threads: int) -> None:
+        if threads < _LARGEST_CLUSTER or (threads % WARP and not is_fixed(blocks)):
+            raise ValueError(
+                f"a cluster reduction needs {_LARGEST_CLUSTER} threads or more, and whole warps if "
+                f"its size is known only at run time; got {threads} threads"
+            )
+        self._reduction, self._blocks, self._threads = reduction, blocks, threads
+        self._inbox = _slots(reduction, blocks if is_fixed(blocks) else _LARGEST_CLUSTER)
         self._arrived = cute.arch.alloc_smem(Int64, 1, alignment=8)
-        _open(self._arrived, blocks, 4 * self._slots.shape[0])
+        when(blocks > 1, self._open)
 
-    def reduce(self, values: Values) -> Values:
-        """`values` is this block's result, the same in all its threads."""
-        return _across(self._reduction, values, self._slots, self._arrived, self._blocks)
-
-
-@cute.jit
-def _open(arrived: cute.Pointer, blocks: Number, slot_bytes: cutlass.Constexpr) -> None:
-    if blocks > 1:
-        if cute.arch.thread_idx()[0] == 0:
-            cute.arch.mbarrier_init(arrived, 1)
-            cute.arch.mbarrier_arrive_and_expect_tx(arrived, blocks * slot_bytes)
+    def _open(self) -> None:
+        def prepare() -> None:
+            cute.arch.mbarrier_init(self._arrived, 1)
+            size = self._blocks * self._inbox.shape[0] * 4
+            cute.arch.mbarrier_arrive_and_expect_tx(self._arrived, size)
             cute.arch.mbarrier_init_fence()
+
+        when(cute.arch.thread_idx()[0] == 0, prepare)
         cute.arch.cluster_arrive_relaxed()
 
+    def _send(self, warps: cute.Tensor) -> None:
+        values = _fold(self._reduction, warps, warps.shape[1], self._threads)
+        words = [value.bitcast(Int32) for value in (*values, values[0])[: warps.shape[0]]]
+        message, peer = words[0] if len(words) == 1 else tuple(words), cute.arch.thread_idx()[0]
+        own = self._inbox[None, cute.arch.block_idx_in_cluster()].iterator
+        send = partial(cute.arch.store_async_dsmem, own, message, self._arrived, peer)
+        when(peer < self._blocks, send)
 
-@cute.jit
-def _across(
-    reduction: cutlass.Constexpr,
-    values: Values,
-    slots: cute.Tensor,
-    arrived: cute.Pointer,
-    blocks: Number,
-) -> Values:
-    if blocks > 1:
-        cute.arch.cluster_wait()  # Every peer has started, and its barrier is ready.
-        peer, width = cute.arch.thread_idx()[0], slots.shape[0]
-        if peer < blocks:
-            own = slots[None, cute.arch.block_idx_in_cluster()].iterator
-            words = [value.bitcast(Int32) for value in (*values, values[0])[:width]]
-            message = words[0] if const_expr(width == 1) else tuple(words)
-            cute.arch.store_async_dsmem(own, message, arrived, peer)
-        # No block leaves before this wait, so none is gone when a store reaches it.
-        cute.arch.mbarrier_wait(arrived, 0)
-        values = _fold(reduction, slots, blocks)
-    return values
+    def reduce(self, values: Values) -> Values:
+        """Every thread of the cluster gets the same bits."""
+        reduction, threads = self._reduction, self._threads
+        warps = _each_warp(reduction, values, threads)
+
+        def together() -> Values:
+            cute.arch.cluster_wait()  # Every peer has started, and its barrier is ready.
+            when(cute.arch.thread_idx()[0] < WARP, partial(self._send, warps))
+            # No block leaves before this wait, so none is gone when a store reaches it.
+            cute.arch.mbarrier_wait(self._arrived, 0)
+            return _fold(reduction, self._inbox, self._blocks, threads)
+
+        alone = partial(_fold, reduction, warps, warps.shape[1], threads)
+        return either(self._blocks > 1, together, alone, values)

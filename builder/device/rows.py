@@ -6,15 +6,17 @@ from functools import partial
 from typing import Any
 
 import cutlass
-from cutlass import Boolean, Float32, const_expr, cute
+from cutlass import Boolean, Float32, cute
 
 from . import pdl, reductions
 from ._row_geometry import RowPlan
 from ._row_share import RowShare
-from ._tracing import WARP, Number, choose, fold, is_fixed, repeat, when
+from ._tracing import WARP, Number, choose, either, fold, is_fixed, least, repeat, when
 from .reductions import Reduction, Values
 
 __all__ = ["EXPONENTIALS", "MEAN_AND_SPREAD", "SQUARES", "Row", "RowPlan"]
+
+Compute = Callable[..., cute.TensorSSA]
 
 
 @dataclass(frozen=True)
@@ -48,61 +50,75 @@ MEAN_AND_SPREAD = _Statistic(reductions.MOMENTS, 0.0, _moments)
 EXPONENTIALS = _Statistic(reductions.LOG_SUM_EXP, float("-inf"), _exponentials)
 
 
-@cute.jit
-def _over_lanes(reduction: cutlass.Constexpr, values: Values, lanes: Number) -> Values:
-    if const_expr(is_fixed(lanes)):
-        over = reductions.over_block if const_expr(lanes > WARP) else reductions.over_warp
-        values = over(reduction, values, lanes)
-    elif lanes > WARP:
-        values = reductions.over_block(reduction, values, lanes)
-    else:
-        values = reductions.over_warp(reduction, values, lanes)
-    return values
+def _over_lanes(reduction: Reduction, lanes: Number, values: Values) -> Values:
+    many = partial(reductions.over_block, reduction, values, lanes)
+    return either(
+        lanes > WARP, many, partial(reductions.over_warp, reduction, values, lanes), values
+    )
+
+
+def _await_all_but(groups: Number) -> None:
+    """`cp.async` takes only a fixed count, and a smaller one is safe."""
+    for count in range(3):
+        when(least(groups, 2) == count, partial(cute.arch.cp_async_wait_group, count))
 
 
 class Row:
     """This thread's part in one row of `x`. Every thread makes it first thing, and calls `reduce`.
 
-    `columns` are vectors as long as a row, for `rewrite`; None among them stays None.
+    `columns` are vectors as long as a row, for `rewrite`. None among them is left out.
     """
 
     def __init__(
-        self,
-        plan: RowPlan,
-        x: cute.Tensor,
-        statistic: _Statistic,
-        columns: Sequence[cute.Tensor | None] = (),
+        self, plan: RowPlan, x: cute.Tensor, statistic: _Statistic, *columns: cute.Tensor | None
     ) -> None:
-        self._plan = plan
+        self._plan, self._statistic = plan, statistic
         self._share = share = RowShare(plan, x)
-        self._statistic, self._columns = statistic, columns
+        self._columns = [column for column in columns if column is not None]
         self.index = share.row
         self.is_leader = Boolean(share.exists) & (share.first == 0)
         self._source = x[self.index, None]
-        shared_bytes = plan.shared_bytes(x, share.geometry)
-        self._shelved, self._read_twice = shared_bytes > 0, shared_bytes == 0
-        blocks = share.geometry.blocks
-        alone = is_fixed(blocks) and blocks == 1
-        self._cluster = None if alone else reductions.ClusterReducer(statistic.reduction, blocks)
+        lanes, _, blocks, _, _ = share.geometry
+        self._combine: Callable[[Values], Values] = partial(_over_lanes, statistic.reduction, lanes)
+        if not is_fixed(blocks) or blocks > 1:
+            self._combine = reductions.ClusterReducer(statistic.reduction, blocks, lanes).reduce
 
-    def _load_columns(self, chunk: Number) -> list[cute.Tensor | None]:
+    def _load_columns(self, chunk: Number) -> list[cute.Tensor]:
+        return [self._share.load(column, chunk, self._share.fragment()) for column in self._columns]
+
+    def _ask_for_first_columns(self) -> None:
+        if self._plan.form != "narrow":
+            self._held_columns = self._load_columns(0)
+            return
+        # In registers they would leave room for too few blocks.
+        for shelf, column in enumerate(self._columns):
+            self._share.fetch(column, 0, shelf, cached=True)
+
+    def _first_columns(self) -> list[cute.Tensor]:
+        if self._plan.form != "narrow":
+            return self._held_columns
+        cute.arch.cp_async_wait_group(0)
         share = self._share
-        return [
-            None if column is None else share.load(column, chunk, share.fragment(), False)
-            for column in self._columns
-        ]
+        return [share.unshelve(shelf, 0, share.fragment()) for shelf in range(len(self._columns))]
 
     def _later_chunk(self, chunk: Number) -> cute.Tensor:
         held = self._share.fragment(self._statistic.padding)
-        when(self._shelved, partial(self._share.unshelve, chunk, held))
-        when(self._read_twice, partial(self._share.load, self._source, chunk, held))
-        return held
+        if self._plan.shelves_chunks:
+            return self._share.unshelve(chunk - 1, chunk, held)
+        return self._share.load(self._source, chunk, held)
 
-    def _add(self, held: cute.Tensor, chunk: Number, addend: cute.Tensor, to: cute.Tensor) -> None:
+    def _adder(self, residual: cute.Tensor, total: cute.Tensor) -> Callable[..., None]:
+        """Adds the residual to each chunk in turn, and meanwhile loads its next one."""
         share = self._share
-        other = share.load(addend[self.index, None], chunk, share.fragment())
-        share.put(share.values(held) + share.values(other), held)
-        share.store(held, to[self.index, None], chunk)
+        addend = share.load(residual, 0, share.fragment())
+
+        def add(held: cute.Tensor, chunk: Number) -> None:
+            share.put(share.values(held) + share.values(addend), held)
+            addend.fill(0)
+            when(chunk + 1 < share.chunks, partial(share.load, residual, chunk + 1, addend))
+            share.store(held, total, chunk)
+
+        return add
 
     def _measure(self, held: cute.Tensor, chunk: Number) -> Values:
         return self._statistic.measure(self._share.values(held), self._share.inside(chunk))
@@ -117,46 +133,49 @@ class Row:
 
         With a residual, the row is the sum as it is rounded and stored in `residual_out`.
         """
-        share, reduction = self._share, self._statistic.reduction
+        share, source, shelves = self._share, self._source, self._plan.shelves_chunks
         if early_columns:
-            self._first_columns = self._load_columns(0)
+            self._ask_for_first_columns()
         pdl.wait()
         pdl.release()
-        self._first = share.load(self._source, 0, share.fragment(self._statistic.padding))
-        fetch = partial(share.fetch_to_shelf, self._source)
-        when(self._shelved, partial(repeat, 1, share.chunks, fetch))
-        when(self._shelved, cute.arch.cp_async_commit_group)
-        if not early_columns and not self._plan.late_columns:
-            self._first_columns = self._load_columns(0)
-        if residual is not None:
-            self._add(self._first, 0, residual, residual_out)
-        values = self._measure(self._first, 0)
-        when(self._shelved, partial(cute.arch.cp_async_wait_group, 0))
+        self._first = share.load(source, 0, share.fragment(self._statistic.padding))
+        if shelves:
+            repeat(1, share.chunks, lambda chunk: share.fetch(source, chunk, chunk - 1))
+        if not early_columns:
+            self._ask_for_first_columns()
+        add = None
+        if residual is not None and residual_out is not None:
+            add = self._adder(residual[self.index, None], residual_out[self.index, None])
+            add(self._first, 0)
+        self.first_statistic = self._measure(self._first, 0)
 
         def take_in(chunk: Number, values: Values) -> Values:
+            if shelves:
+                _await_all_but(share.chunks - 1 - chunk)
             held = self._later_chunk(chunk)
-            if residual is not None:
-                self._add(held, chunk, residual, residual_out)
-                when(self._shelved, partial(share.shelve, held, chunk))
-            return reduction.combine(values, self._measure(held, chunk))
+            if add is not None:
+                add(held, chunk)
+                when(shelves, partial(share.shelve, held, chunk, chunk - 1))
+            return self._statistic.reduction.combine(values, self._measure(held, chunk))
 
-        values = fold(1, share.chunks, take_in, values)
+        values = fold(1, share.chunks, take_in, self.first_statistic)
         if residual_out is not None:
             self._source = residual_out[self.index, None]
-        values = _over_lanes(reduction, values, share.geometry.lanes)
-        return values if self._cluster is None else self._cluster.reduce(values)
+        return self._combine(values)
 
-    def rewrite(self, out: cute.Tensor, compute: Callable[..., cute.TensorSSA]) -> None:
-        """Stores `compute(values, *columns)` for each part of the row, all in f32."""
+    def rewrite(self, out: cute.Tensor, compute: Compute, first: Compute | None = None) -> None:
+        """Stores `compute(values, *columns)` for each chunk, all in f32.
 
-        def write(chunk: Number, held: cute.Tensor, columns: Sequence[Any]) -> None:
-            wide = [None if part is None else self._share.values(part) for part in (held, *columns)]
-            self._share.put(compute(*wide), held)
-            self._share.store(held, out[self.index, None], chunk)
+        `first` takes its place for the first chunk, whose own statistic is `first_statistic`.
+        """
+        share = self._share
 
-        write(0, self._first, self._load_columns(0) if self._plan.late_columns else self._first_columns)
-        repeat(
-            1,
-            self._share.chunks,
-            lambda chunk: write(chunk, self._later_chunk(chunk), self._load_columns(chunk)),
-        )
+        def write(how: Compute, chunk: Number, held: cute.Tensor, columns: list[Any]) -> None:
+            share.put(how(*[share.values(part) for part in (held, *columns)]), held)
+            share.store(held, out[self.index, None], chunk)
+
+        def write_later(chunk: Number) -> None:
+            write(compute, chunk, self._later_chunk(chunk), self._load_columns(chunk))
+
+        write(first or compute, 0, self._first, self._first_columns())
+        repeat(1, share.chunks, write_later)

@@ -4,7 +4,7 @@ A host function makes the maps and passes them to its kernel. There, a whole war
 `store`, and one of its threads issues the copy.
 """
 
-from typing import Any
+from typing import Any, TypeAlias
 
 from cutlass import Int16, Int32, Int64, cute, pipeline
 from cutlass._mlir import ir
@@ -14,11 +14,16 @@ from cutlass.cute.nvgpu import cpasync
 from ._tracing import WARP
 
 __all__ = [
-    *("descriptor_address", "load", "load_map", "make_pipeline", "multicast_along", "store"),
-    *("store_map", "tile_at"),
+    "descriptor_address",
+    "load",
+    "load_map",
+    "make_pipeline",
+    "multicast_along",
+    "store",
+    "store_map",
 ]
 
-Map = cpasync.TmaInfo
+Map: TypeAlias = cpasync.TmaInfo
 
 
 def _map(op: Any, tensor: cute.Tensor, layout: Any, sharers: int = 1) -> Map:
@@ -40,7 +45,7 @@ def store_map(tensor: cute.Tensor, layout: Any, add: bool = False) -> Map:
     return _map(op, tensor, layout)
 
 
-def tile_at(tensor_map: Map, corner: tuple[Any, ...], shared: cute.Tensor) -> cute.Tensor:
+def _tile_at(tensor_map: Map, corner: tuple[Any, ...], shared: cute.Tensor) -> cute.Tensor:
     """The tile as large as `shared` that starts at `corner`, which has an index for each axis."""
     whole = cute.domain_offset(corner, tensor_map.tma_tensor)
     shape = tuple(cute.size(shared, [axis]) for axis in range(2))
@@ -58,7 +63,7 @@ def multicast_along(axis: int, cluster: tuple[int, int]) -> tuple[Int32, int, In
 def _ends(
     tensor_map: Map, corner: tuple[Any, ...], shared: cute.Tensor, part: Any = 0, parts: int = 1
 ) -> tuple[cute.Tensor, ...]:
-    tile = tile_at(tensor_map, corner, shared)
+    tile = _tile_at(tensor_map, corner, shared)
     flat = (cute.group_modes(end, 0, 2) for end in (shared, tile))
     return tuple(cpasync.tma_partition(tensor_map.atom, part, cute.make_layout(parts), *flat))
 

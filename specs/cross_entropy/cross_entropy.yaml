@@ -9,16 +9,20 @@ matrix:
           151936, 262144, 0]
   with_lse: [false, true]
 tune:
-  aligned: [true, false]        # false takes rows that are no whole 16-byte units
-where: aligned or width == 0
+  form: [narrow, wide, unaligned]   # the first that takes a call is the fastest
+where:
+  - width == 0 or form == ('narrow' if width <= narrow_limit else 'wide')
 default_build: width == 0
 let:
-  unit: 128 // bits(dtype) if aligned else 1
+  unit: 1 if form == 'unaligned' else 128 // bits(dtype)
+  narrow_limit: 2**17 // bits(dtype)
 init:
-  aligned: aligned
+  form: form
 dims:
   m: {max: 2**31 - 1024}
-  n: {multiple_of: unit, max: 2**30}
+  n:
+    multiple_of: unit
+    max: narrow_limit if form == 'narrow' else 2**30
   pitch: {multiple_of: unit}
 args:
   logits:

@@ -1,15 +1,21 @@
 """The cross-entropy loss of each row of logits, in one pass over them."""
 
 from cuda.bindings.driver import CUstream
-from cutlass import Float32, Int64, const_expr, cute
+from cutlass import Float32, Int32, Int64, cute
 
 from builder.device import pdl
 from builder.device.rows import EXPONENTIALS, Row, RowPlan
 
 
+def store_if_given(tensor: cute.Tensor | None, index: Int32, value: Float32) -> None:
+    if tensor is not None:
+        tensor[index] = value
+
+
 class CrossEntropy:
-    def __init__(self, aligned: bool) -> None:
-        self.plan = RowPlan(aligned=aligned, rewrites=False)
+    def __init__(self, form: str) -> None:
+        # Half the threads have twice the vectors each, so a block reads enough to pay its launch.
+        self.plan = RowPlan(form, threads=128 if form == "narrow" else 256, rewrites=False)
 
     @cute.jit
     def __call__(
@@ -46,5 +52,4 @@ class CrossEntropy:
                 picked = Float32(logits[index, label])
             log_total = cute.math.log(total)
             loss[index] = Float32(0) if label == ignore_index else peak - picked + log_total
-            if const_expr(lse is not None):
-                lse[index] = peak + log_total
+            store_if_given(lse, index, peak + log_total)

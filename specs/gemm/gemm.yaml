@@ -15,6 +15,7 @@ tune:
 let:
   skinny: tile[1] == 64
 where: not skinny or cluster == [1, 1]
+default_build: skinny or (tile[0] == 128 and cluster[1] == 1)
 init: {tile: tile, cluster: cluster, early_weight: early_weight}
 dims:
   m: {max: 2**30}
@@ -27,8 +28,10 @@ args:
   bias: {input: dtype, shape: [n], if: biased}
   blocks:
     scalar: i32
-    value: 2 * sm_count if skinny else active_clusters(cluster[0] * cluster[1])
+    value: sm_count if skinny else active_clusters(cluster[0] * cluster[1])
   stream: stream
 when:
   - not skinny or m <= tile[0]
+  - tile != [128, 64] or ceil_div(n, 64) <= sm_count
+  - m > tile[0] or cluster[0] == 1
   - tile != [128, 128] or ceil_div(m, 128) * ceil_div(n, 128) <= sm_count

@@ -6,9 +6,10 @@ matrix:
   dtype: [bf16, f16]
   gathered: [false, true]       # row i of the product is then made from a[indices[i]]
 tune:
-  tile: [[128, 256], [128, 128], [256, 128]]
-  cluster: [[1, 1], [2, 1], [1, 2]]
+  tile: [[128, 256], [128, 128]]
+  cluster: [[1, 2], [2, 1], [1, 1]]
 where: not gathered or cluster[1] == 1
+default_build: tile == [128, 256]
 init: {tile: tile, cluster: cluster}
 dims:
   m: {max: 2**30}

@@ -1,18 +1,20 @@
 """Two ways to add up what the blocks of a skinny GEMM have made of their parts of K.
 
-A block's total is transposed: thread t of its warpgroup has the columns 16 * (t // 32) + t % 32 // 4
-and 8 more of the output, and two neighbouring rows of each eight.
+A block's total is transposed. Lane l of warp w has the output's columns 16 * w + l // 4 and that
+plus 8, and of each eight rows the two from 2 * (l % 4).
 """
 
 from typing import Any
 
 import cutlass
 from cutlass import Float32, Int32, Int64, const_expr, cute
-from products import MMA_ROWS, WARP, WARPGROUP
 
 from builder.device import bulk
 
+from products import MMA_ROWS, WARP, WARPGROUP
+
 OCTETS = MMA_ROWS // 8
+MESSAGE = 4  # floats: of one column, the rows r, r + 1, r + 8 and r + 9
 CONSUMERS_BARRIER = 1
 
 
@@ -25,7 +27,7 @@ def _write_pair(
     pair: cute.Tensor, out: cute.Tensor, bias: cute.Tensor | None, row: Int32, in_tile: Int32
 ) -> None:
     column = cute.arch.block_idx()[1] * MMA_ROWS + in_tile
-    if column < out.shape[1]:
+    if row < out.shape[0] and column < out.shape[1]:
         values, at = pair.load(), (None, column // 2)
         if const_expr(bias is not None):
             values += cute.zipped_divide(bias, cute.make_layout(2))[at].load().to(Float32)
@@ -38,8 +40,11 @@ class InCluster:
     adds them in order, so the result is the same on every run."""
 
     def __init__(self, allocator: Any, rows: int) -> None:
-        # (row, column of an octet, octet of the share and its sender); the padding spreads banks.
-        layout = cute.make_layout((rows, 8, OCTETS), stride=(1, rows + 2, 8 * (rows + 2)))
+        # A message, its place, the column in an octet, and the octet of the share with its sender.
+        pitch = rows + MESSAGE  # The padding spreads the banks.
+        layout = cute.make_layout(
+            (MESSAGE, rows // MESSAGE, 8, OCTETS), stride=(1, MESSAGE, pitch, 8 * pitch)
+        )
         self.inbox = allocator.allocate_tensor(Float32, layout, 16)
         self.arrived = allocator.allocate_array(Int64, 1)
         _open_inbox(self.arrived, 4 * MMA_ROWS * rows)
@@ -71,21 +76,24 @@ def _await_inboxes() -> None:
 
 @cute.jit
 def _send(total: cute.Tensor, inbox: cute.Tensor, arrived: cute.Pointer) -> None:
-    thread, part, parts = cute.arch.thread_idx()[0], cute.arch.block_idx()[0], cute.arch.grid_dim()[0]
+    thread, part, parts = (
+        cute.arch.thread_idx()[0],
+        cute.arch.block_idx()[0],
+        cute.arch.grid_dim()[0],
+    )
     share, lane = OCTETS // parts, thread % WARP
-    pairs = cute.logical_divide(inbox, (2, None, None))
     _await_inboxes()
     for half in cutlass.range_constexpr(2):
         octet = thread // WARP * 2 + half
         owner, slot = octet // share, octet % share * parts + part
-        for rows in cutlass.range_constexpr(cute.size(total) // 4):
-            target = pairs[(None, 4 * rows + lane % 4), lane // 4, slot]
-            values = total[4 * rows + 2 * half], total[4 * rows + 2 * half + 1]
+        for sixteen in cutlass.range_constexpr(cute.size(total) // 8):
+            target = inbox[None, 4 * sixteen + lane % 4, lane // 4, slot]
+            values = [total[8 * sixteen + 2 * half + index] for index in (0, 1, 4, 5)]
             if parts > 1:
-                words = (values[0].bitcast(Int32), values[1].bitcast(Int32))
+                words = tuple(value.bitcast(Int32) for value in values)
                 cute.arch.store_async_dsmem(target.iterator, words, arrived, owner)
             else:
-                target[0], target[1] = values
+                target[0], target[1], target[2], target[3] = values
     if parts > 1:
         cute.arch.mbarrier_wait(arrived, 0)
     else:
@@ -94,16 +102,24 @@ def _send(total: cute.Tensor, inbox: cute.Tensor, arrived: cute.Pointer) -> None
 
 @cute.jit
 def _add_up(inbox: cute.Tensor, out: cute.Tensor, bias: cute.Tensor | None) -> None:
-    thread, part, parts = cute.arch.thread_idx()[0], cute.arch.block_idx()[0], cute.arch.grid_dim()[0]
+    thread, part, parts = (
+        cute.arch.thread_idx()[0],
+        cute.arch.block_idx()[0],
+        cute.arch.grid_dim()[0],
+    )
     columns = MMA_ROWS // parts
-    column, pair = 2 * thread % columns, cute.make_rmem_tensor(2, Float32)
-    for row in cutlass.range(2 * thread // columns, out.shape[0], 2 * WARPGROUP // columns, unroll=1):
-        pair.fill(0)
+    column, sums = 2 * thread % columns, cute.make_rmem_tensor((MESSAGE, 2), Float32)
+    first, step = 2 * thread // columns, 2 * WARPGROUP // columns
+    for place in cutlass.range(first, cute.size(inbox, [1]), step, unroll=1):
+        sums.fill(0)
         for sender in cutlass.range_constexpr(OCTETS):
             if sender < parts:
                 for side in cutlass.range_constexpr(2):
-                    pair[side] += inbox[row, column % 8 + side, column // 8 * parts + sender]
-        _write_pair(pair, out, bias, row, part * columns + column)
+                    message = inbox[None, place, column % 8 + side, column // 8 * parts + sender]
+                    sums[None, side] = sums[None, side].load() + message.load()
+        for index in cutlass.range_constexpr(MESSAGE):
+            row = place // 4 * 16 + place % 4 * 2 + index // 2 * 8 + index % 2
+            _write_pair(sums[index, None], out, bias, row, part * columns + column)
 
 
 class InWorkspace:
@@ -164,7 +180,6 @@ def _collect(
         own.fill(0)
         for step in cutlass.range_constexpr(cute.size(held, [1])):
             row = step * warps + thread // WARP
-            if row < out.shape[0]:
-                _write_pair(held[None, step], out, bias, row, thread % WARP * 2)
+            _write_pair(held[None, step], out, bias, row, thread % WARP * 2)
         if thread == 0:
             counter[0] = 0

@@ -4,6 +4,7 @@ from typing import NamedTuple
 
 import cutlass
 from cutlass import Boolean, Int32, cute
+
 from products import WARP
 
 BAND_ROWS = 2048  # Clusters that run together cover a squarish patch, whose operands stay in L2.

@@ -10,6 +10,9 @@ import cutlass
 from cuda.bindings.driver import CUstream
 from cutlass import Int32, const_expr, cute, pipeline
 from cutlass.cute.nvgpu import cpasync
+
+from builder.device import pdl, swizzle, tma
+
 from partial_sums import InCluster, InWorkspace
 from products import (
     MMA_ROWS,
@@ -23,16 +26,15 @@ from products import (
     multiply,
 )
 
-from builder.device import pdl, swizzle, tma
-
 FEWEST_STEPS = 2  # of K for one block
-SHARED_BYTES = 110 << 10  # Two blocks fit on an SM.
 
 
 class _Skinny:
-    def __init__(self, rows: int, early_weight: bool, shared_bytes: int = SHARED_BYTES) -> None:
+    def __init__(self, rows: int, early_weight: bool) -> None:
         self.rows, self.early_weight = rows, early_weight
-        sums_bytes = 4 * MMA_ROWS * (rows + 2)
+        # With few rows, half an SM holds enough stages, and the next kernel can start beside them.
+        shared_bytes = (110 if rows <= 32 else 220) << 10
+        sums_bytes = 4 * MMA_ROWS * (rows + 4)
         self.stages = (shared_bytes - sums_bytes) // (2 * TILE_K * (MMA_ROWS + rows))
 
     def layouts(self, dtype: Any) -> list[cute.ComposedLayout]:

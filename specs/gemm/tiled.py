@@ -5,12 +5,15 @@ from functools import partial
 from typing import Any
 
 import cutlass
-import schedules
 from cuda.bindings.driver import CUstream
-from cutlass import Float32, Int32, const_expr, cute, pipeline
+from cutlass import Int32, const_expr, cute, pipeline
 from cutlass.cute.nvgpu import cpasync
+
+from builder.device import gather, pdl, ragged, swizzle, tma
+
+import schedules
+from epilogue import PIECE, PIECE_BUFFERS, add_bias, read_bias, store
 from products import (
-    MMA_ROWS,
     TILE_K,
     WARP,
     WARPGROUP,
@@ -22,11 +25,7 @@ from products import (
 )
 from schedules import Work
 
-from builder.device import fragments, gather, packing, pdl, ragged, swizzle, tma
-
 CONSUMERS = 2
-PIECE = (MMA_ROWS, 64)  # what a warpgroup stores at a time
-PIECE_BUFFERS = 2
 STAGES_BYTES = 192 << 10
 PRODUCER_REGISTERS, CONSUMER_REGISTERS = 56, 224
 
@@ -93,10 +92,12 @@ class Tiled:
             if const_expr(gathers):
                 self.gather_and_load(following, ring, steps, a, indices, b, left, right, warp)
             elif warp == 0:
-                self.load(following, ring, steps, a, b, left, right, grouped)
+                self.load(following, ring, steps, a, b, left, right)
         else:
             cute.arch.setmaxregister_increase(CONSUMER_REGISTERS)
-            self.compute(following, ring, steps, left, right, pieces, out, bias, warp, grouped, gathers)
+            self.compute(
+                following, ring, steps, left, right, pieces, out, bias, warp, grouped, gathers
+            )
 
     def load_weights(
         self, b: cpasync.TmaInfo, work: Work, step: Int32, stage: cute.Tensor, full: cute.Pointer
@@ -114,7 +115,6 @@ class Tiled:
         b: cpasync.TmaInfo,
         left: cute.Tensor,
         right: cute.Tensor,
-        grouped: cutlass.Constexpr,
     ) -> None:
         state, work = filling(self.stages), following(schedules.before_first())
         sharing = tma.multicast_along(1, self.cluster)
@@ -122,7 +122,8 @@ class Tiled:
             for step in cutlass.range(steps, unroll=1):
                 ring.producer_acquire(state)
                 full, stage = ring.producer_get_barrier(state), (None, None, state.index)
-                tma.load(a, corner_of(work, 0, step * TILE_K, grouped), left[stage], full, sharing)
+                # Not ragged: TMA makes up zeros slowly, and rows past the group are not stored.
+                tma.load(a, (work.start + work.row, step * TILE_K), left[stage], full, sharing)
                 self.load_weights(b, work, step, right[stage], full)
                 state.advance()
             work = following(work)
@@ -153,7 +154,9 @@ class Tiled:
                     self.load_weights(b, work, step, right[stage], full)
                 else:
                     ring.sync_object_empty.wait(state.index, state.phase)
-                gather.rows(a, picked, step * TILE_K, left[stage], thread, WARPGROUP)
+                gather.rows(
+                    a, picked, step * TILE_K, left[stage], thread, WARPGROUP, work.stop - first
+                )
                 cute.arch.cp_async_mbarrier_arrive_noinc(full)
                 state.advance()
             work = following(work)
@@ -181,66 +184,22 @@ class Tiled:
         total = make_accumulator(mma, self.rows_each, self.tile[1])
         state, work = draining(self.stages), following(schedules.before_first())
         while work.exists:
-            addends = None if const_expr(bias is None) else read_bias(bias, work.column, self.tile[1])
+            addends = (
+                None if const_expr(bias is None) else read_bias(bias, work.column, self.tile[1])
+            )
             upcoming = following(work)
             state = multiply(ring, state, own_rows, right, total, steps, gathers)
             if const_expr(bias is not None):
-                add_bias(total, addends, bias.element_type)
-            place = partial(corner_of, work._replace(row=work.row + half * self.rows_each))
-            store(total, own_pieces, out, place, work.column, warp, grouped)
+                add_bias(total, addends, left.element_type)
+            place = partial(corner_of, work._replace(row=work.row + half * self.rows_each), grouped)
+            store(total, own_pieces, out, place, warp)
             work = upcoming
         cute.arch.cp_async_bulk_wait_group(0)
 
 
-def corner_of(work: Work, row: int, column: Int32, grouped: bool) -> tuple[Any, ...]:
-    row = work.row + row
+def corner_of(work: Work, grouped: bool, row: int, column: int) -> tuple[Any, ...]:
+    row, column = work.row + row, work.column + column
     return ragged.corner(work.start, work.stop, row, column) if grouped else (row, column)
-
-
-@cute.jit
-def read_bias(bias: cute.Tensor, column: Int32, columns: cutlass.Constexpr) -> cute.Tensor:
-    """Of each eight columns, the two whose totals this thread holds, as one word."""
-    pairs, held = cute.recast_tensor(bias, Int32), cute.make_rmem_tensor(columns // 8, Int32)
-    for octet in cutlass.range_constexpr(columns // 8):
-        pair = column // 2 + 4 * octet + cute.arch.lane_idx() % 4
-        held[octet] = pairs[cutlass.min(pair, cute.size(pairs) - 1)]
-    return held
-
-
-def add_bias(total: cute.Tensor, words: cute.Tensor, dtype: Any) -> None:
-    addends = packing.unpack(words.load(), dtype)
-    for index in range(cute.size(total)):
-        octet = index // 4 % cute.size(words)
-        total[index] += addends[2 * octet + index % 2]
-
-
-@cute.jit
-def store(
-    total: cute.Tensor,
-    buffers: cute.Tensor,
-    out: cpasync.TmaInfo,
-    place: Callable[..., tuple[Any, ...]],
-    column: Int32,
-    warp: Int32,
-    grouped: cutlass.Constexpr,
-) -> None:
-    """Piece by piece through shared memory, so that one is written while the last one leaves."""
-    mma = make_mma(buffers.element_type, PIECE[1])
-    piece = make_accumulator(mma, *PIECE)
-    across = cute.size(total, [0]) // cute.size(piece)
-    thread, barrier = cute.arch.thread_idx()[0] % WARPGROUP, warp // (WARPGROUP // WARP)
-    for index in cutlass.range_constexpr(cute.size(total) // cute.size(piece)):
-        for element in cutlass.range_constexpr(cute.size(piece)):
-            piece[element] = total[index * cute.size(piece) + element]
-        buffer = buffers[None, None, index % PIECE_BUFFERS]
-        cute.arch.cp_async_bulk_wait_group(PIECE_BUFFERS - 1, read=True)
-        cute.arch.barrier(barrier_id=barrier, number_of_threads=WARPGROUP)
-        fragments.store(mma, "c", thread, piece, buffer)
-        cute.arch.fence_view_async_shared()
-        cute.arch.barrier(barrier_id=barrier, number_of_threads=WARPGROUP)
-        if warp % (WARPGROUP // WARP) == 0:
-            corner = place(index // across * PIECE[0], column + index % across * PIECE[1], grouped)
-            tma.store(out, corner, buffer)
 
 
 class Dense(Tiled):
@@ -285,7 +244,7 @@ class Grouped(Tiled):
         left, right, pieces = self.layouts(a.element_type)
         groups_last = cute.make_tensor(b.iterator, cute.select(b.layout, [1, 2, 0]))
         kernel = self.kernel(
-            tma.load_map(ragged.view(a), left, self.cluster[1]) if const_expr(indices is None) else a,
+            tma.load_map(a, left, self.cluster[1]) if const_expr(indices is None) else a,
             tma.load_map(groups_last, right, self.cluster[0]),
             tma.store_map(ragged.view(out), pieces),
             None,

@@ -13,15 +13,15 @@ def normalise(
     inverse_deviation: Float32,
     values: cute.TensorSSA,
     weight: cute.TensorSSA,
-    bias: cute.TensorSSA | None,
+    bias: cute.TensorSSA | None = None,
 ) -> cute.TensorSSA:
     scaled = (values - mean) * inverse_deviation * weight
     return scaled if bias is None else scaled + bias
 
 
 class LayerNorm:
-    def __init__(self, early_weight: bool, aligned: bool) -> None:
-        self.plan = RowPlan(aligned=aligned)
+    def __init__(self, early_weight: bool, form: str) -> None:
+        self.plan = RowPlan(form)
         self.early_weight = early_weight
 
     @cute.jit
@@ -37,7 +37,7 @@ class LayerNorm:
         stream: CUstream,
     ) -> None:
         self.kernel(x, weight, out, bias, residual, residual_out, eps).launch(
-            **self.plan.launch_options(x), stream=stream
+            **self.plan.launch_options(x, weight, bias), stream=stream
         )
 
     @cute.kernel
@@ -51,7 +51,7 @@ class LayerNorm:
         residual_out: cute.Tensor | None,
         eps: Float32,
     ) -> None:
-        row = Row(self.plan, x, MEAN_AND_SPREAD, columns=[weight, bias])
+        row = Row(self.plan, x, MEAN_AND_SPREAD, weight, bias)
         per_element = 1 / Float32(x.shape[1])
         _, mean, spread = row.reduce(residual, residual_out, self.early_weight)
         row.rewrite(out, partial(normalise, mean, cute.math.rsqrt(spread * per_element + eps)))

@@ -13,18 +13,26 @@ matrix:
 defaults:
   early_weight: false
 tune:
-  aligned: [true, false]        # false takes rows that are no whole 16-byte units
-where: aligned or hidden == 0
-default_build: hidden == 0
+  form: [narrow, wide, unaligned]   # the first that takes a call is the fastest
+where:
+  - hidden == 0 or form == ('narrow' if hidden <= narrow_limit else 'wide')
+  - not early_weight or hidden == 0 or form == 'narrow'
+default_build:
+  - hidden == 0
+  - not early_weight or sm == 90
 let:
-  unit: 128 // bits(dtype) if aligned else 1
+  unit: 1 if form == 'unaligned' else 128 // bits(dtype)
+  narrow_limit: 2**17 // bits(dtype)
+  wide_limit: 2**24 // bits(dtype) if sm >= 90 else 2**30   # what a cluster holds
   bytes: unit * bits(dtype) // 8
 init:
   early_weight: early_weight
-  aligned: aligned
+  form: form
 dims:
   m: {max: 2**31 - 1024}
-  n: {multiple_of: unit, max: 2**30}
+  n:
+    multiple_of: unit
+    max: narrow_limit if form == 'narrow' else wide_limit if form == 'wide' else 2**30
   x_pitch: &pitch {multiple_of: unit}
   out_pitch: *pitch
   residual_pitch: *pitch

@@ -7,8 +7,8 @@ from builder.device.rows import SQUARES, Row, RowPlan
 
 
 class RMSNorm:
-    def __init__(self, threads: int, early_weight: bool, aligned: bool = True) -> None:
-        self.plan = RowPlan(threads, aligned)
+    def __init__(self, threads: int, early_weight: bool, form: str) -> None:
+        self.plan = RowPlan(form, threads)
         self.early_weight = early_weight
 
     @cute.jit
@@ -23,7 +23,7 @@ class RMSNorm:
         stream: CUstream,
     ) -> None:
         self.kernel(x, weight, out, residual, residual_out, eps).launch(
-            **self.plan.launch_options(x), stream=stream
+            **self.plan.launch_options(x, weight), stream=stream
         )
 
     @cute.kernel
@@ -36,7 +36,7 @@ class RMSNorm:
         residual_out: cute.Tensor | None,
         eps: Float32,
     ) -> None:
-        row = Row(self.plan, x, SQUARES, columns=[weight])
+        row = Row(self.plan, x, SQUARES, weight)
         per_element = 1 / Float32(x.shape[1])
         (squares,) = row.reduce(residual, residual_out, self.early_weight)
         inverse_rms = cute.math.rsqrt(squares * per_element + eps)

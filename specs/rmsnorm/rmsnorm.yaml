@@ -12,20 +12,29 @@ matrix:
 defaults:
   early_weight: false
 tune:
-  aligned: [true, false]        # false takes rows that are no whole 16-byte units
+  form: [narrow, wide, unaligned]   # the first that takes a call is the fastest
   threads: [256, 128]
-where: aligned or hidden == 0
-default_build: hidden == 0 or (hidden in [2048, 4096, 5120, 7168, 8192] and dtype != f32 and sm > 80)
+where:
+  - hidden == 0 or form == ('narrow' if hidden <= narrow_limit else 'wide')
+  - not early_weight or hidden == 0 or form == 'narrow'
+  - threads == 256 or 2048 <= hidden <= narrow_limit
+default_build:
+  - hidden == 0 or (hidden in [2048, 4096, 5120, 7168, 8192] and dtype != f32 and sm >= 90)
+  - not early_weight or sm == 90 or (sm > 90 and form == 'narrow')
 let:
-  unit: 128 // bits(dtype) if aligned else 1
+  unit: 1 if form == 'unaligned' else 128 // bits(dtype)
+  narrow_limit: 2**17 // bits(dtype)
+  wide_limit: 2**24 // bits(dtype) if sm >= 90 else 2**30   # what a cluster holds
   bytes: unit * bits(dtype) // 8
 init:
   threads: threads
   early_weight: early_weight
-  aligned: aligned
+  form: form
 dims:
   m: {max: 2**31 - 1024}
-  n: {multiple_of: unit, max: 2**30}
+  n:
+    multiple_of: unit
+    max: narrow_limit if form == 'narrow' else wide_limit if form == 'wide' else 2**30
   x_pitch: &pitch {multiple_of: unit}
   out_pitch: *pitch
   residual_pitch: *pitch

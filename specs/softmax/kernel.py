@@ -8,8 +8,8 @@ from builder.device.rows import EXPONENTIALS, Row, RowPlan
 
 
 class Softmax:
-    def __init__(self, aligned: bool) -> None:
-        self.plan = RowPlan(aligned=aligned)
+    def __init__(self, form: str) -> None:
+        self.plan = RowPlan(form)
 
     @cute.jit
     def __call__(self, x: cute.Tensor, out: cute.Tensor, stream: CUstream) -> None:
@@ -20,4 +20,11 @@ class Softmax:
         row = Row(self.plan, x, EXPONENTIALS)
         peak, total = row.reduce()
         share = cute.arch.rcp_approx(total)
-        row.rewrite(out, lambda values: exp(values - peak) * share)
+        # The first chunk's exponentials are still in registers, and need only a new scale.
+        own_peak, _ = row.first_statistic
+        own_share = exp(own_peak - peak) * share
+        row.rewrite(
+            out,
+            lambda values: exp(values - peak) * share,
+            first=lambda values: exp(values - own_peak) * own_share,
+        )

@@ -8,16 +8,21 @@ matrix:
   width: [256, 512, 768, 1024, 2048, 4096, 8192, 16384, 32000, 32768, 65536, 128256, 131072,
           151936, 262144, 0]
 tune:
-  aligned: [true, false]        # false takes rows that are no whole 16-byte units
-where: aligned or width == 0
+  form: [narrow, wide, unaligned]   # the first that takes a call is the fastest
+where:
+  - width == 0 or form == ('narrow' if width <= narrow_limit else 'wide')
 default_build: width == 0
 let:
-  unit: 128 // bits(dtype) if aligned else 1
+  unit: 1 if form == 'unaligned' else 128 // bits(dtype)
+  narrow_limit: 2**17 // bits(dtype)
+  wide_limit: 2**24 // bits(dtype) if sm >= 90 else 2**30   # what a cluster holds
 init:
-  aligned: aligned
+  form: form
 dims:
   m: {max: 2**31 - 1024}
-  n: {multiple_of: unit, max: 2**30}
+  n:
+    multiple_of: unit
+    max: narrow_limit if form == 'narrow' else wide_limit if form == 'wide' else 2**30
   x_pitch: {multiple_of: unit}
   out_pitch: {multiple_of: unit}
 x-rows: &rows

@@ -21,10 +21,12 @@ def tile_like(allocator, shape, dtype, contiguous):
 
 
 @cute.kernel
-def product_kernel(
-    a, indices, b, c, picked, by_rows: cutlass.Constexpr, wide: cutlass.Constexpr
-):
-    thread, allocator, dtype = cute.arch.thread_idx()[0], cutlass.memory.SmemAllocator(), b.element_type
+def product_kernel(a, indices, b, c, picked, by_rows: cutlass.Constexpr, wide: cutlass.Constexpr):
+    thread, allocator, dtype = (
+        cute.arch.thread_idx()[0],
+        cutlass.memory.SmemAllocator(),
+        b.element_type,
+    )
     major = 1 if const_expr(by_rows) else 0
     left, echo = (tile_like(allocator, picked.shape, dtype, major) for _ in range(2))
     right = tile_like(allocator, b.shape, dtype, major)
@@ -73,11 +75,11 @@ def reduce_kernel(values, out, kind: cutlass.Constexpr):
     (thread, _, _), (block, _, _) = cute.arch.thread_idx(), cute.arch.block_idx()
     blocks, threads = values.shape
     reduction, value = getattr(reductions, kind), values[block, thread]
-    cluster = reductions.ClusterReducer(reduction, blocks)
+    cluster = reductions.ClusterReducer(reduction, blocks, threads)
     one = Float32(1)
     own = {"MOMENTS": (one, value, Float32(0)), "LOG_SUM_EXP": (value, one)}.get(kind, (value,))
     in_block = reductions.over_block(reduction, own, threads)
-    in_cluster = cluster.reduce(in_block)
+    in_cluster = cluster.reduce(own)
     for field in cutlass.range_constexpr(len(own)):
         out[block, thread, 0, field] = in_block[field]
         out[block, thread, 1, field] = in_cluster[field]

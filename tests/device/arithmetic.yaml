@@ -21,10 +21,9 @@ entry: arithmetic.py:reduce
 targets: sm_90a
 matrix:
   kind: [SUM, MAX, MOMENTS, LOG_SUM_EXP]
-  threads: [56, 112, 129, 180, 256]
-dims: {blocks: {max: 16}}
+  size: [[1, 56], [8, 56], [4, 112], [2, 129], [5, 180], [16, 256], [3, 96]]
 args:
-  values: {input: f32, shape: [blocks, threads]}
-  out:    {output: f32, shape: [blocks, threads, 2, 3]}
+  values: {input: f32, shape: ["size[0]", "size[1]"]}
+  out:    {output: f32, shape: ["size[0]", "size[1]", 2, 3]}
   kind:   {const: kind}
   stream: stream

@@ -63,5 +63,9 @@ def check_guarded(kernel, params, rows, width, prepare=lambda x: x):
     total.assert_intact()
 
 
-def fixed_width(params):
-    return params.get("hidden", params.get("width"))
+def widths_for(params, general):
+    """The variant's own width, or those of `general` that its form is made for."""
+    if fixed := params.get("hidden", params.get("width")):
+        return [fixed]
+    most_bytes = {"narrow": 1 << 14, "wide": 1 << 21}.get(params["form"], 1 << 30)
+    return [width for width in general if width * DTYPES[params["dtype"]].itemsize <= most_bytes]

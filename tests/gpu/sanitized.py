@@ -8,14 +8,16 @@ import runtime
 from tests.gpu import gemms, rows
 from tests.gpu.support import DTYPES, poisoned, random, variants_of
 
+WIDTHS = {"narrow": [24, 1032], "wide": [1032, 40_008, 300_008], "unaligned": [255, 40_001]}
+
 
 def row_kernels(bundle):
     for name in rows.NAMES:
         for params, kernel in variants_of(bundle[name], dtype="bf16"):
             if params.get("early_weight") or params.get("biased") is False:
                 continue
-            widths = [24, 1032, 40_008] if params["aligned"] else [255, 40_001]
-            for width in [rows.fixed_width(params)] if rows.fixed_width(params) else widths:
+            widths = WIDTHS[params["form"]]
+            for width in rows.widths_for(params, widths):
                 x, out, total = (random(3, width, dtype=DTYPES["bf16"]) for _ in range(3))
                 rows.check(kernel, params, x, out, total)
 

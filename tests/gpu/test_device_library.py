@@ -91,10 +91,9 @@ def reduced(kind, values):
     return torch.stack(fields[kind], -1)[:, None]
 
 
-@pytest.mark.parametrize("blocks", [1, 2, 5, 16])
-def test_reductions_reach_every_thread_of_partial_warps_and_clusters(kernels, blocks):
+def test_reductions_reach_every_thread_of_partial_warps_and_clusters(kernels):
     for params, kernel in variants_of(kernels["reduce"]):
-        values = random(blocks, params["threads"], dtype=torch.float32) - 9
+        values = random(*params["size"], dtype=torch.float32) - 9
         values[-1, -1] = -2  # The last lane has the maximum, and padding with 0 would beat it.
         out = poisoned(*values.shape, 2, 3, dtype=torch.float32)
         kernel(values, out)

@@ -83,7 +83,7 @@ def views_of_one_shape(rows, hidden):
 
 
 def test_awkward_views_are_right_or_refused(shipped):
-    rmsnorm, tile_copy = shipped["rmsnorm"].select(aligned=True), shipped["tile_copy"]
+    rmsnorm, tile_copy = shipped["rmsnorm"].select(form="narrow"), shipped["tile_copy"]
     weight = random(2048)
     for name, view, taken in views_of_one_shape(5, 2048):
         out, copy = poisoned(5, 2048), poisoned(5, 2048)

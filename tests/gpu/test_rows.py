@@ -11,8 +11,8 @@ from tests.gpu import rows  # noqa: E402
 from tests.gpu.support import DTYPES, integers, poisoned, random, variants_of  # noqa: E402
 
 each_kernel = pytest.mark.parametrize("name", rows.NAMES)
-# Either side of each change of geometry, and past what shared memory holds.
-ALIGNED_WIDTHS = [8, 24, 136, 1000, 1032, 4104, 8192, 8200, 32776, 100_000, 262_144, 2_500_008]
+# Either side of each change of geometry, up to the most that a cluster holds.
+ALIGNED_WIDTHS = [8, 24, 136, 1000, 1032, 4096, 4104, 8192, 8200, 100_000, 524_288, 1_048_576]
 ODD_WIDTHS = [1, 3, 255, 1001, 4099, 50_257, 262_145]
 
 
@@ -24,9 +24,10 @@ def bundle(shipped_bundle):
 @each_kernel
 def test_every_variant_matches_float64(bundle, name):
     for params, kernel in variants_of(bundle[name]):
-        widths = ALIGNED_WIDTHS if params["aligned"] else ODD_WIDTHS
-        for width in [rows.fixed_width(params)] if rows.fixed_width(params) else widths:
-            rows.check_guarded(kernel, params, 131 if width < 2000 else 3, width)
+        widths = ODD_WIDTHS if params["form"] == "unaligned" else ALIGNED_WIDTHS
+        for width in rows.widths_for(params, widths):
+            for count in (3, 131 if width < 2000 else 17):
+                rows.check_guarded(kernel, params, count, width)
 
 
 @each_kernel

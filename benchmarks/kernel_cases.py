@@ -1,0 +1,165 @@
+"""What benchmarks/kernels.py measures: each shipped kernel and its peers, on the same tensors."""
+
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass
+from functools import partial
+from typing import Any
+
+import torch
+from torch.nn import functional
+
+import runtime
+from benchmarks.gpu_timing import microseconds
+
+OURS, GENERAL, NO_PDL = "Cubinet", "general variant", "without PDL"
+DTYPES = {"bf16": torch.bfloat16, "f16": torch.float16, "f32": torch.float32}
+ROW_KERNELS = [
+    *("rmsnorm", "rmsnorm + residual", "layernorm", "layernorm + residual"),
+    *("softmax", "cross_entropy"),
+]
+LARGE_BYTES = 256 << 20
+DECODE_ROWS, DECODE_CALLS = (1, 4, 16, 64), 16
+HIDDEN_SIZES, VOCABULARIES = (2048, 4096, 7168, 8192, 16384), (32000, 128256, 151936, 262144)
+SQUARE_GEMMS = [(size, size, size) for size in (2048, 4096, 8192)]
+SKINNY_GEMMS = [(m, 896, 3584) for m in (1, 2, 4, 8, 16, 64, 128)]
+SKINNY_GEMMS += [(m, n, 4096) for n in (4096, 14336) for m in (16, 64, 128)]
+SKINNY_GEMMS += [(16, 256, 7168), (16, 64, 16384), (16, 128, 65536)]
+GROUPED_GEMMS = [  # groups, M, N, K
+    *((8, 16384, 4096, 4096), (8, 4096, 14336, 4096), (32, 4096, 4096, 7168)),
+    *((64, 32768, 2048, 2048), (128, 32768, 1536, 2048), (128, 32768, 2048, 768)),
+    *((128, 512, 1536, 2048), (128, 32, 1536, 2048)),
+]
+
+Call = Callable[..., object]
+
+
+@dataclass(frozen=True)
+class Result:
+    kernel: str
+    dtype: str
+    sizes: tuple[int, ...]
+    microseconds: dict[str, float]
+
+    def speed_over(self, peer: str, ours: str = OURS) -> float:
+        return self.microseconds[peer] / self.microseconds[ours]
+
+
+def _random(*shape: int, dtype: Any = torch.bfloat16) -> Any:
+    return torch.randn(*shape, device="cuda", dtype=dtype)
+
+
+def _agreed_and_timed(
+    calls: dict[str, Call], sets: list[dict[str, Any]], unchecked: dict[str, Call] | None = None
+) -> dict[str, float]:
+    """Each of `calls` writes its result to the arguments' output, or returns it."""
+    output, first = sets[0].get("out", sets[0].get("loss")), None
+    for name, call in calls.items():
+        output.fill_(float("nan"))
+        returned = call(**sets[0])
+        found = (output if returned is None else returned).float()
+        first = found.clone() if first is None else first
+        if not (found - first).norm() <= 0.01 * first.norm():
+            raise SystemExit(f"{name} disagrees with {next(iter(calls))} at {tuple(output.shape)}")
+
+    def each(call: Call) -> None:
+        for arguments in sets:
+            call(**arguments)
+
+    cases = {name: partial(each, call) for name, call in (calls | (unchecked or {})).items()}
+    return microseconds(cases, len(sets))
+
+
+def _row_arguments(kernel: str, dtype: Any, m: int, n: int) -> dict[str, Any]:
+    x = _random(m, n, dtype=dtype)
+    if kernel == "cross_entropy":
+        labels = torch.randint(n, (m,), device="cuda")
+        return {"logits": x, "labels": labels, "loss": torch.empty(m, device="cuda")}
+    arguments = {"x": x, "out": torch.empty_like(x)}
+    if "norm" in kernel:
+        arguments["weight"] = _random(n, dtype=dtype)
+    if "layernorm" in kernel:
+        arguments["bias"] = _random(n, dtype=dtype)
+    if "residual" in kernel:
+        arguments |= {"residual": torch.randn_like(x), "residual_out": torch.empty_like(x)}
+    return arguments
+
+
+def _in_torch(name: str, **given: Any) -> Any:
+    if name == "cross_entropy":
+        return functional.cross_entropy(given["logits"], given["labels"], reduction="none")
+    x = given["x"] + given["residual"] if "residual" in given else given["x"]
+    if name == "softmax":
+        return x.softmax(-1)
+    if name == "rmsnorm":
+        return functional.rms_norm(x, x.shape[1:], given["weight"], 1e-6)
+    return functional.layer_norm(x, x.shape[1:], given["weight"], given["bias"])
+
+
+def _row_calls(ours: runtime.Bundle, quack: runtime.Bundle, name: str) -> dict[str, Call]:
+    general = ours[name].select(**{"hidden" if "norm" in name else "width": 0})
+    return {OURS: ours[name], GENERAL: general, "quack": quack[name]}
+
+
+def large_rows(ours: runtime.Bundle, quack: runtime.Bundle) -> Iterator[Result]:
+    source = _random(LARGE_BYTES // 2)
+    target = torch.empty_like(source)
+    for kernel in ROW_KERNELS:
+        name = kernel.split()[0]
+        built = [v.params for v in quack[name].variants]
+        for params in (p for p in built if p.get("fused", False) == ("residual" in kernel)):
+            dtype, n = DTYPES[params["dtype"]], params["n"]
+            m = -(-LARGE_BYTES // (n * dtype.itemsize))
+            sets = [_row_arguments(kernel, dtype, m, n)]
+            copy = {"copy": lambda **_: target.copy_(source)}
+            times = _agreed_and_timed(_row_calls(ours, quack, name), sets, copy)
+            # The time in which a device copy would move as many bytes.
+            moved = sum(tensor.nbytes for tensor in sets[0].values())
+            times["copy"] *= moved / (2 * LARGE_BYTES)
+            yield Result(kernel, params["dtype"], (m, n), times)
+
+
+def decode_rows(ours: runtime.Bundle, quack: runtime.Bundle) -> Iterator[Result]:
+    for kernel in ROW_KERNELS:
+        name = kernel.split()[0]
+        calls = _row_calls(ours, quack, name) | {"torch": partial(_in_torch, name)}
+        calls[NO_PDL] = partial(ours[name], options={"pdl": False})
+        for n in HIDDEN_SIZES if "norm" in name else VOCABULARIES:
+            for m in DECODE_ROWS:
+                sets = [_row_arguments(kernel, torch.bfloat16, m, n) for _ in range(DECODE_CALLS)]
+                yield Result(kernel, "bf16", (m, n), _agreed_and_timed(calls, sets))
+
+
+def _cublas(a: Any, b: Any, out: Any) -> None:
+    torch.mm(a, b.T, out=out)
+
+
+def gemms(ours: runtime.Bundle) -> Iterator[Result]:
+    gemm, workspace = ours["gemm"], torch.zeros(1 << 20, device="cuda")
+    for name in ("bf16", "f16"):
+        make = partial(_random, dtype=DTYPES[name])
+        for m, n, k in SQUARE_GEMMS + SKINNY_GEMMS:
+            calls: dict[str, Call] = {OURS: gemm, "cuBLAS": _cublas}
+            if m <= 128:
+                calls[NO_PDL] = partial(gemm, options={"pdl": False})
+                calls["early_weight"] = gemm.select(early_weight=True)
+            if m <= 16:
+                calls["gemm_split_k"] = partial(ours["gemm_split_k"], workspace=workspace)
+            count = DECODE_CALLS if m <= 128 else 1
+            sets = [{"a": make(m, k), "b": make(n, k), "out": make(m, n)} for _ in range(count)]
+            yield Result("gemm", name, (m, n, k), _agreed_and_timed(calls, sets))
+
+
+def _grouped_in_torch(a: Any, b: Any, out: Any, offsets: Any) -> Any:
+    return torch._grouped_mm(a, b.mT, offsets)
+
+
+def grouped_gemms(ours: runtime.Bundle) -> Iterator[Result]:
+    kernel = ours["grouped_gemm"]
+    for groups, m, n, k in GROUPED_GEMMS:
+        lengths = torch.randint(groups, (m,), device="cuda").bincount(minlength=groups)
+        arguments = {"a": _random(m, k), "b": _random(groups, n, k), "out": _random(m, n)}
+        sets = [arguments | {"offsets": lengths.cumsum(0).int()}]
+        shuffled = torch.randperm(m, device="cuda", dtype=torch.int32)
+        gathered: dict[str, Call] = {"gathered": partial(kernel, indices=shuffled)}
+        times = _agreed_and_timed({OURS: kernel, "torch": _grouped_in_torch}, sets, gathered)
+        yield Result("grouped_gemm", "bf16", (groups, m, n, k), times)

@@ -1,0 +1,98 @@
+"""The shipped kernels beside quack, torch and cuBLAS, in one run and with a cold L2.
+
+    python benchmarks/kernels.py [--bundles build/gpu] [--json FILE] [--plot FILE.svg]
+
+`scripts/build-gpu-bundles` makes our bundle and quack's, on a machine that has the DSL.
+"""
+
+import argparse
+import dataclasses
+import json
+import sys
+from collections.abc import Sequence
+from pathlib import Path
+from statistics import geometric_mean
+
+sys.path.insert(0, str(Path(__file__).parent.parent))
+
+import torch
+
+import runtime
+from benchmarks import kernel_cases as cases
+from benchmarks.kernel_cases import GENERAL, NO_PDL, OURS, Result
+
+
+def spread(results: Sequence[Result], peer: str, ours: str = OURS) -> str:
+    speeds = [result.speed_over(peer, ours) for result in results]
+    return f"{geometric_mean(speeds):.3f} ({min(speeds):.3f})"
+
+
+def report_rows(title: str, results: Sequence[Result], pairs: Sequence[tuple[str, str]]) -> None:
+    print(f"\n{title}: speed as the geometric mean (and the least)")
+    print(f"{'':22}" + "".join(f"{f'{ours} / {peer}':>26}" for peer, ours in pairs))
+    for kernel in (*cases.ROW_KERNELS, "all"):
+        chosen = [result for result in results if kernel in (result.kernel, "all")]
+        print(f"{kernel:22}" + "".join(f"{spread(chosen, *pair):>26}" for pair in pairs))
+
+
+def report_each(results: Sequence[Result], peer: str) -> None:
+    print(f"\n{results[0].kernel}: microseconds, and our speed over {peer}'s")
+    for result in results:
+        times = ", ".join(f"{name} {time:.2f}" for name, time in result.microseconds.items())
+        print(f"{result.dtype:5}{result.sizes!s:26}{result.speed_over(peer):6.3f}  {times}")
+
+
+def judge(what: str, results: Sequence[Result], peer: str, target: float) -> None:
+    missed = [result for result in results if result.speed_over(peer) < target]
+    verdict = f"MISSED in {len(missed)}" if missed else "met in all"
+    print(f"{what}, at least {target} of {peer}: {verdict} of {len(results)}")
+    for result in missed:
+        print(f"  {result.kernel} {result.dtype} {result.sizes}: {result.speed_over(peer):.3f}")
+
+
+def report(found: dict[str, list[Result]]) -> None:
+    large, decode, gemms = found["large"], found["decode"], found["gemm"]
+    common = [("quack", OURS), ("quack", GENERAL)]
+    report_rows("256 MiB of rows", large, [*common, ("copy", OURS)])
+    report_rows("Decoding", decode, [*common, ("quack", NO_PDL), ("torch", OURS)])
+    report_each(gemms, "cuBLAS")
+    report_each(found["grouped"], "torch")
+    print()
+    judge("Large rows", large, "quack", 0.97)
+    ahead = geometric_mean(result.speed_over("quack") for result in large) > 1
+    print(f"Large rows, ahead of quack on the geometric mean: {'met' if ahead else 'MISSED'}")
+    judge("Decoding", decode, "quack", 1)
+    judge("Decoding", decode, "torch", 1)
+    judge("Square GEMMs", [result for result in gemms if result.sizes[0] >= 4096], "cuBLAS", 0.95)
+    skinny = [r for r in gemms if r.sizes[0] <= 16 and r.sizes[1:] == (896, 3584)]
+    judge("Skinny GEMMs", skinny, "cuBLAS", 1)
+    judge("Grouped GEMMs", found["grouped"], "torch", 0.95)
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__.splitlines()[0])
+    parser.add_argument("--bundles", type=Path, default=Path("build/gpu"))
+    parser.add_argument("--json", type=Path, help="write every time here")
+    parser.add_argument("--plot", type=Path, help="draw the results here; needs matplotlib")
+    args = parser.parse_args()
+    ours, quack = (runtime.load(args.bundles / name) for name in ("shipped", "quack_rows"))
+    gpu = torch.cuda.get_device_name()
+    print(f"{gpu}, torch {torch.__version__}")
+    torch.manual_seed(0)
+    found = {
+        "large": list(cases.large_rows(ours, quack)),
+        "decode": list(cases.decode_rows(ours, quack)),
+        "gemm": list(cases.gemms(ours)),
+        "grouped": list(cases.grouped_gemms(ours)),
+    }
+    report(found)
+    if args.json:
+        args.json.write_text(json.dumps({"gpu": gpu, **found}, default=dataclasses.asdict))
+    if args.plot:
+        from benchmarks.kernel_plots import draw
+
+        draw(found, gpu, args.plot)
+
+
+if __name__ == "__main__":
+    main()

@@ -36,6 +36,8 @@ def _graph_of(work: Work) -> Any:
 
 def microseconds(cases: Mapping[str, Work], calls: int = 1, rounds: int = 9) -> dict[str, float]:
     """The median time of each case, divided by the `calls` that it makes."""
+    if torch.cuda.mem_get_info()[0] < 32 << 30:  # Each earlier graph has left a pool behind.
+        torch.cuda.empty_cache()
     graphs = {name: _graph_of(work) for name, work in cases.items()}
     events: dict[str, list[Any]] = {name: [] for name in cases}
     order, shuffle = list(cases), random.Random(0).shuffle

@@ -51,15 +51,24 @@ def _random(*shape: int, dtype: Any = torch.bfloat16) -> Any:
 def _agreed_and_timed(
     calls: dict[str, Call], sets: list[dict[str, Any]], unchecked: dict[str, Call] | None = None
 ) -> dict[str, float]:
-    """Each of `calls` writes its result to the arguments' output, or returns it."""
-    output, first = sets[0].get("out", sets[0].get("loss")), None
-    for name, call in calls.items():
+    """Each of `calls` writes its result to the arguments' output, or returns it.
+
+    The last is the reference. If ours is wrong, nothing is reported; a wrong peer is only named.
+    """
+    output, reference = sets[0].get("out", sets[0].get("loss")), None
+    for name, call in reversed(calls.items()):
         output.fill_(float("nan"))
         returned = call(**sets[0])
         found = (output if returned is None else returned).float()
-        first = found.clone() if first is None else first
-        if not (found - first).norm() <= 0.01 * first.norm():
-            raise SystemExit(f"{name} disagrees with {next(iter(calls))} at {tuple(output.shape)}")
+        reference = found.clone() if reference is None else reference
+        error = ((found - reference).norm() / reference.norm()).item()
+        if not error <= 0.01:
+            message = (
+                f"{name} is off by {error:.3g} at {[tuple(t.shape) for t in sets[0].values()]}"
+            )
+            if name != "quack":
+                raise SystemExit(message)
+            print(message)
 
     def each(call: Call) -> None:
         for arguments in sets:
@@ -97,7 +106,12 @@ def _in_torch(name: str, **given: Any) -> Any:
 
 def _row_calls(ours: runtime.Bundle, quack: runtime.Bundle, name: str) -> dict[str, Call]:
     general = ours[name].select(**{"hidden" if "norm" in name else "width": 0})
-    return {OURS: ours[name], GENERAL: general, "quack": quack[name]}
+    return {
+        OURS: ours[name],
+        GENERAL: general,
+        "quack": quack[name],
+        "torch": partial(_in_torch, name),
+    }
 
 
 def large_rows(ours: runtime.Bundle, quack: runtime.Bundle) -> Iterator[Result]:
@@ -121,8 +135,9 @@ def large_rows(ours: runtime.Bundle, quack: runtime.Bundle) -> Iterator[Result]:
 def decode_rows(ours: runtime.Bundle, quack: runtime.Bundle) -> Iterator[Result]:
     for kernel in ROW_KERNELS:
         name = kernel.split()[0]
-        calls = _row_calls(ours, quack, name) | {"torch": partial(_in_torch, name)}
-        calls[NO_PDL] = partial(ours[name], options={"pdl": False})
+        calls = {NO_PDL: partial(ours[name], options={"pdl": False})} | _row_calls(
+            ours, quack, name
+        )
         for n in HIDDEN_SIZES if "norm" in name else VOCABULARIES:
             for m in DECODE_ROWS:
                 sets = [_row_arguments(kernel, torch.bfloat16, m, n) for _ in range(DECODE_CALLS)]
@@ -138,12 +153,13 @@ def gemms(ours: runtime.Bundle) -> Iterator[Result]:
     for name in ("bf16", "f16"):
         make = partial(_random, dtype=DTYPES[name])
         for m, n, k in SQUARE_GEMMS + SKINNY_GEMMS:
-            calls: dict[str, Call] = {OURS: gemm, "cuBLAS": _cublas}
+            calls: dict[str, Call] = {OURS: gemm}
             if m <= 128:
                 calls[NO_PDL] = partial(gemm, options={"pdl": False})
                 calls["early_weight"] = gemm.select(early_weight=True)
             if m <= 16:
                 calls["gemm_split_k"] = partial(ours["gemm_split_k"], workspace=workspace)
+            calls["cuBLAS"] = _cublas
             count = DECODE_CALLS if m <= 128 else 1
             sets = [{"a": make(m, k), "b": make(n, k), "out": make(m, n)} for _ in range(count)]
             yield Result("gemm", name, (m, n, k), _agreed_and_timed(calls, sets))

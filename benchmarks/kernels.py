@@ -53,7 +53,7 @@ def judge(what: str, results: Sequence[Result], peer: str, target: float) -> Non
 def report(found: dict[str, list[Result]]) -> None:
     large, decode, gemms = found["large"], found["decode"], found["gemm"]
     common = [("quack", OURS), ("quack", GENERAL)]
-    report_rows("256 MiB of rows", large, [*common, ("copy", OURS)])
+    report_rows("256 MiB of rows", large, [*common, ("copy", OURS), ("torch", OURS)])
     report_rows("Decoding", decode, [*common, ("quack", NO_PDL), ("torch", OURS)])
     report_each(gemms, "cuBLAS")
     report_each(found["grouped"], "torch")

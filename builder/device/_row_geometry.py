@@ -22,7 +22,7 @@ FORMS = ("narrow", "wide", "unaligned")
 _NARROW_VECTORS = 1024
 _SHARED_BLOCK = 128  # threads, where a row takes a warp or less
 _LARGEST_CLUSTER = 16
-_FEW_ROWS = 16  # These cannot fill the GPU, so each is spread as far as it goes.
+_FEW_ROWS, _SOME_ROWS = 16, 128  # Rows that cannot fill the GPU are spread over more blocks.
 
 
 class Geometry(NamedTuple):
@@ -40,11 +40,14 @@ class RowPlan:
     A narrow row, of up to 16 KiB, is one chunk for each of up to `threads` threads. A wide one has
     a cluster. If it is rewritten, its later chunks wait in shared memory, or before sm_90 are read
     twice. An unaligned one moves element by element, and is read twice.
+
+    `wide_block` sets a block's threads, the vectors in a chunk, and the chunks to aim for.
     """
 
     form: str
     threads: int = 256
     rewrites: bool = True
+    wide_block: tuple[int, int, int] | None = None
 
     def __post_init__(self) -> None:
         if self.form not in FORMS or self.threads not in (128, 256):
@@ -60,6 +63,10 @@ class RowPlan:
     @property
     def shelves_chunks(self) -> bool:
         return self.form == "wide" and self.rewrites and is_hopper_or_later()
+
+    def shelves_columns(self, matrix: cute.Tensor) -> bool:
+        """Unpacked in registers, they would leave room for too few blocks."""
+        return self.form == "narrow" and bool(matrix.element_type.width == 16)
 
     def vector(self, matrix: cute.Tensor) -> int:
         return VECTOR_BYTES * 8 // matrix.element_type.width if self.aligned else 1
@@ -78,6 +85,8 @@ class RowPlan:
 
     def _wide_block(self, matrix: cute.Tensor) -> tuple[int, int, Number]:
         """Lanes, slots and the chunks that a thread should have, as measured best on an H100."""
+        if self.wide_block:
+            return self.wide_block
         vectors = self.vectors(matrix)
         few = matrix.shape[0] <= _FEW_ROWS
         if not self.shelves_chunks:
@@ -86,7 +95,7 @@ class RowPlan:
             return self.threads, 4 if self.aligned else 8, choose(few, 1, 8)
         # Small blocks leave an SM's registers to more rows, and so keep more of them in flight.
         if not is_fixed(vectors):
-            return 128, 4, choose(few, 1, 2)
+            return 128, 4, choose(few, 1, choose(matrix.shape[0] <= _SOME_ROWS, 2, 3))
         if vectors <= 32768:
             return 128, 4, 2
         return 256, 8 if vectors > 49152 and matrix.element_type.width == 32 else 4, 2
@@ -96,7 +105,9 @@ class RowPlan:
         pieces = ceil_div(self.vectors(matrix), slots * lanes)
         if not is_hopper_or_later():
             return Geometry(lanes, 1, 1, pieces, slots)
-        chunks = ceil_div(pieces, least(ceil_div(pieces, wanted), _LARGEST_CLUSTER))
+        # Rounded down: a second block that is half empty is worse than one more chunk.
+        most = least(choose(pieces < wanted, 1, pieces // wanted), _LARGEST_CLUSTER)
+        chunks = ceil_div(pieces, most)
         return Geometry(lanes, 1, ceil_div(pieces, chunks), chunks, slots)
 
     def geometry(self, matrix: cute.Tensor) -> Geometry:
@@ -118,7 +129,7 @@ class RowPlan:
         """All that `launch` takes but the stream. `columns` are those that `Row` is given."""
         lanes, rows, blocks, chunks, slots = self.geometry(matrix)
         shelves = chunks - 1 if self.shelves_chunks else 0
-        if self.form == "narrow":
+        if self.shelves_columns(matrix):
             shelves = sum(column is not None for column in columns)
         options = {
             "grid": (ceil_div(matrix.shape[0], rows), blocks, 1),

@@ -21,7 +21,8 @@ def _as(values: cute.TensorSSA, dtype: Any) -> cute.Tensor:
 def _rescaled(values: cute.TensorSSA, shape: Any, size: int) -> cute.TensorSSA:
     """`values` in `shape`, with its first axis stretched or shrunk to make up `size`."""
     first, *rest = shape if isinstance(shape, tuple) else (shape,)
-    return values.reshape((first * size // cute.size(shape), *rest))
+    stretched = first * size // cute.size(shape)
+    return values.reshape((stretched, *rest) if isinstance(shape, tuple) else stretched)
 
 
 def unpack(words: cute.TensorSSA, dtype: Any) -> cute.TensorSSA:

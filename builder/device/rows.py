@@ -75,6 +75,7 @@ class Row:
         self._plan, self._statistic = plan, statistic
         self._share = share = RowShare(plan, x)
         self._columns = [column for column in columns if column is not None]
+        self._shelves_columns = plan.shelves_columns(x)
         self.index = share.row
         self.is_leader = Boolean(share.exists) & (share.first == 0)
         self._source = x[self.index, None]
@@ -87,15 +88,14 @@ class Row:
         return [self._share.load(column, chunk, self._share.fragment()) for column in self._columns]
 
     def _ask_for_first_columns(self) -> None:
-        if self._plan.form != "narrow":
+        if not self._shelves_columns:
             self._held_columns = self._load_columns(0)
             return
-        # In registers they would leave room for too few blocks.
         for shelf, column in enumerate(self._columns):
             self._share.fetch(column, 0, shelf, cached=True)
 
     def _first_columns(self) -> list[cute.Tensor]:
-        if self._plan.form != "narrow":
+        if not self._shelves_columns:
             return self._held_columns
         cute.arch.cp_async_wait_group(0)
         share = self._share
@@ -164,14 +164,17 @@ class Row:
         return self._combine(values)
 
     def rewrite(self, out: cute.Tensor, compute: Compute, first: Compute | None = None) -> None:
-        """Stores `compute(values, *columns)` for each chunk, all in f32.
+        """Stores `compute(values, *columns)` for each vector, all in f32.
 
         `first` takes its place for the first chunk, whose own statistic is `first_statistic`.
         """
         share = self._share
 
         def write(how: Compute, chunk: Number, held: cute.Tensor, columns: list[Any]) -> None:
-            share.put(how(*[share.values(part) for part in (held, *columns)]), held)
+            # Vector by vector: all unpacked at once, they would take twice the registers.
+            for slot in range(share.geometry.slots):
+                parts = [part[None, slot] for part in (held, *columns)]
+                share.put(how(*map(share.values, parts)), parts[0])
             share.store(held, out[self.index, None], chunk)
 
         def write_later(chunk: Number) -> None:

@@ -4,15 +4,18 @@ A block's total is transposed. Lane l of warp w has the output's columns 16 * w 
 plus 8, and of each eight rows the two from 2 * (l % 4).
 """
 
+from collections.abc import Callable
 from typing import Any
 
 import cutlass
-from cutlass import Float32, Int32, Int64, const_expr, cute
+from cutlass import Float32, Int32, Int64, cute
 
 from builder.device import bulk
 
 from products import MMA_ROWS, WARP, WARPGROUP
 
+# Takes two neighbouring sums, their row, and their first column in the tile.
+Write = Callable[[cute.TensorSSA, Int32, Int32], None]
 OCTETS = MMA_ROWS // 8
 MESSAGE = 4  # floats: of one column, the rows r, r + 1, r + 8 and r + 9
 CONSUMERS_BARRIER = 1
@@ -20,19 +23,6 @@ CONSUMERS_BARRIER = 1
 
 def _meet() -> None:
     cute.arch.barrier(barrier_id=CONSUMERS_BARRIER, number_of_threads=WARPGROUP)
-
-
-@cute.jit
-def _write_pair(
-    pair: cute.Tensor, out: cute.Tensor, bias: cute.Tensor | None, row: Int32, in_tile: Int32
-) -> None:
-    column = cute.arch.block_idx()[1] * MMA_ROWS + in_tile
-    if row < out.shape[0] and column < out.shape[1]:
-        values, at = pair.load(), (None, column // 2)
-        if const_expr(bias is not None):
-            values += cute.zipped_divide(bias, cute.make_layout(2))[at].load().to(Float32)
-        target = cute.zipped_divide(out[row, None], cute.make_layout(2))[at]
-        target.store(values.to(out.element_type))
 
 
 class InCluster:
@@ -47,11 +37,11 @@ class InCluster:
         )
         self.inbox = allocator.allocate_tensor(Float32, layout, 16)
         self.arrived = allocator.allocate_array(Int64, 1)
-        _open_inbox(self.arrived, 4 * MMA_ROWS * rows)
+        _open_inbox(self.arrived)
 
-    def finish(self, total: cute.Tensor, out: cute.Tensor, bias: cute.Tensor | None) -> None:
+    def finish(self, total: cute.Tensor, write: Write) -> None:
         _send(total, self.inbox, self.arrived)
-        _add_up(self.inbox, out, bias)
+        _add_up(self.inbox, write)
 
     def stand_by(self) -> None:
         """For the threads that do not call `finish`."""
@@ -59,11 +49,10 @@ class InCluster:
 
 
 @cute.jit
-def _open_inbox(arrived: cute.Pointer, size: cutlass.Constexpr) -> None:
+def _open_inbox(arrived: cute.Pointer) -> None:
     if cute.arch.grid_dim()[0] > 1:
         if cute.arch.thread_idx()[0] == 0:
             cute.arch.mbarrier_init(arrived, 1)
-            cute.arch.mbarrier_arrive_and_expect_tx(arrived, size)
             cute.arch.mbarrier_init_fence()
         cute.arch.cluster_arrive_relaxed()
 
@@ -83,6 +72,8 @@ def _send(total: cute.Tensor, inbox: cute.Tensor, arrived: cute.Pointer) -> None
     )
     share, lane = OCTETS // parts, thread % WARP
     _await_inboxes()
+    if parts > 1 and thread == 0:
+        cute.arch.mbarrier_arrive_and_expect_tx(arrived, 4 * cute.size(inbox))
     for half in cutlass.range_constexpr(2):
         octet = thread // WARP * 2 + half
         owner, slot = octet // share, octet % share * parts + part
@@ -101,7 +92,7 @@ def _send(total: cute.Tensor, inbox: cute.Tensor, arrived: cute.Pointer) -> None
 
 
 @cute.jit
-def _add_up(inbox: cute.Tensor, out: cute.Tensor, bias: cute.Tensor | None) -> None:
+def _add_up(inbox: cute.Tensor, write: Write) -> None:
     thread, part, parts = (
         cute.arch.thread_idx()[0],
         cute.arch.block_idx()[0],
@@ -119,7 +110,7 @@ def _add_up(inbox: cute.Tensor, out: cute.Tensor, bias: cute.Tensor | None) -> N
                     sums[None, side] = sums[None, side].load() + message.load()
         for index in cutlass.range_constexpr(MESSAGE):
             row = place // 4 * 16 + place % 4 * 2 + index // 2 * 8 + index % 2
-            _write_pair(sums[index, None], out, bias, row, part * columns + column)
+            write(sums[index, None].load(), row, part * columns + column)
 
 
 class InWorkspace:
@@ -134,9 +125,9 @@ class InWorkspace:
         self.sums = cute.make_tensor(own, layout)
         self.counter = cute.recast_ptr(own + rows * MMA_ROWS, dtype=Int32)
 
-    def finish(self, total: cute.Tensor, out: cute.Tensor, bias: cute.Tensor | None) -> None:
+    def finish(self, total: cute.Tensor, write: Write) -> None:
         _contribute(total, self.shared, self.sums, self.counter, self.ticket)
-        _collect(self.sums, self.counter, self.ticket, out, bias)
+        _collect(self.sums, self.counter, self.ticket, write)
 
     def stand_by(self) -> None:
         """The other threads have nothing to wait for."""
@@ -169,8 +160,7 @@ def _collect(
     sums: cute.Tensor,
     counter: cute.Pointer,
     ticket: cute.Tensor,
-    out: cute.Tensor,
-    bias: cute.Tensor | None,
+    write: Write,
 ) -> None:
     if ticket[0] == cute.arch.grid_dim()[0] - 1:
         thread, warps = cute.arch.thread_idx()[0], WARPGROUP // WARP
@@ -180,6 +170,6 @@ def _collect(
         own.fill(0)
         for step in cutlass.range_constexpr(cute.size(held, [1])):
             row = step * warps + thread // WARP
-            _write_pair(held[None, step], out, bias, row, thread % WARP * 2)
+            write(held[None, step].load(), row, thread % WARP * 2)
         if thread == 0:
             counter[0] = 0

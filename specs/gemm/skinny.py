@@ -4,16 +4,17 @@ WGMMA's 64 rows go to the weights, and the few rows of `a` are its columns. Seve
 each tile, with a part of K each, so that every SM has something to read.
 """
 
-from typing import Any
+from functools import partial
+from typing import Any, NamedTuple
 
 import cutlass
 from cuda.bindings.driver import CUstream
-from cutlass import Int32, const_expr, cute, pipeline
+from cutlass import Float32, Int32, const_expr, cute, pipeline
 from cutlass.cute.nvgpu import cpasync
 
 from builder.device import pdl, swizzle, tma
 
-from partial_sums import InCluster, InWorkspace
+from partial_sums import InCluster, InWorkspace, Write
 from products import (
     MMA_ROWS,
     TILE_K,
@@ -29,7 +30,9 @@ from products import (
 FEWEST_STEPS = 2  # of K for one block
 
 
-class _Skinny:
+class SkinnyBase:
+    """Its result goes to a sink, whose `open` is called after the PDL wait and gives a `Write`."""
+
     def __init__(self, rows: int, early_weight: bool) -> None:
         self.rows, self.early_weight = rows, early_weight
         # With few rows, half an SM holds enough stages, and the next kernel can start beside them.
@@ -52,8 +55,7 @@ class _Skinny:
         self,
         a: cute.Tensor,
         b: cute.Tensor,
-        out: cute.Tensor,
-        bias: cute.Tensor | None,
+        sink: Any,
         workspace: cute.Tensor | None,
         blocks: Int32,
         stream: CUstream,
@@ -64,7 +66,7 @@ class _Skinny:
             parts = 1 + sum(Int32(parts >= 2 * half) * half for half in (1, 2, 4))
         weights, inputs = self.layouts(a.element_type)
         maps = tma.load_map(a, inputs), tma.load_map(b, weights)
-        self.kernel(*maps, out, bias, workspace, steps).launch(
+        self.kernel(*maps, sink, workspace, steps, a.element_type).launch(
             grid=(parts, tiles, 1),
             block=(WARPGROUP + WARP, 1, 1),
             cluster=(parts, 1, 1) if workspace is None else None,
@@ -77,12 +79,12 @@ class _Skinny:
         self,
         a: cpasync.TmaInfo,
         b: cpasync.TmaInfo,
-        out: cute.Tensor,
-        bias: cute.Tensor | None,
+        sink: Any,
         workspace: cute.Tensor | None,
         all_steps: Int32,
+        dtype: cutlass.Constexpr,
     ) -> None:
-        dtype, warp = out.element_type, cute.arch.make_warp_uniform(cute.arch.warp_idx())
+        warp = cute.arch.make_warp_uniform(cute.arch.warp_idx())
         if warp == WARPGROUP // WARP:
             cpasync.prefetch_descriptor(a.atom)
             cpasync.prefetch_descriptor(b.atom)
@@ -93,7 +95,7 @@ class _Skinny:
         weights, inputs = (swizzle.allocate(allocator, dtype, x) for x in self.layouts(dtype))
         ring = tma.make_pipeline(allocator, [weights, inputs], WARPGROUP)
         sums = self.partial_sums(allocator, workspace)
-        finish, stand_by = sums.finish, sums.stand_by
+        finish, stand_by, open_sink = sums.finish, sums.stand_by, sink.open
 
         if warp == WARPGROUP // WARP:
             self.load(ring, a, b, inputs, weights, tile * MMA_ROWS, first, steps)
@@ -101,9 +103,10 @@ class _Skinny:
         else:
             pdl.wait()
             pdl.release()
+            write = open_sink()
             total = make_accumulator(make_mma(dtype, self.rows), MMA_ROWS, self.rows)
             multiply(ring, draining(self.stages), weights, inputs, total, steps)
-            finish(total, out, bias)
+            finish(total, write)
 
     @cute.jit
     def load(
@@ -135,7 +138,27 @@ class _Skinny:
             state.advance()
 
 
-class Skinny(_Skinny):
+@cute.jit
+def write_pair(
+    out: cute.Tensor, bias: cute.Tensor | None, pair: cute.TensorSSA, row: Int32, in_tile: Int32
+) -> None:
+    column = cute.arch.block_idx()[1] * MMA_ROWS + in_tile
+    if row < out.shape[0] and column < out.shape[1]:
+        at = (None, column // 2)
+        if const_expr(bias is not None):
+            pair = pair + cute.zipped_divide(bias, cute.make_layout(2))[at].load().to(Float32)
+        cute.zipped_divide(out[row, None], cute.make_layout(2))[at].store(pair.to(out.element_type))
+
+
+class Output(NamedTuple):
+    out: cute.Tensor
+    bias: cute.Tensor | None
+
+    def open(self) -> Write:
+        return partial(write_pair, self.out, self.bias)
+
+
+class Skinny(SkinnyBase):
     @cute.jit
     def __call__(
         self,
@@ -146,10 +169,10 @@ class Skinny(_Skinny):
         blocks: Int32,
         stream: CUstream,
     ) -> None:
-        self.launch(a, b, out, bias, None, blocks, stream)
+        self.launch(a, b, Output(out, bias), None, blocks, stream)
 
 
-class SplitK(_Skinny):
+class SplitK(SkinnyBase):
     @cute.jit
     def __call__(
         self,
@@ -161,4 +184,4 @@ class SplitK(_Skinny):
         blocks: Int32,
         stream: CUstream,
     ) -> None:
-        self.launch(a, b, out, bias, workspace, blocks, stream)
+        self.launch(a, b, Output(out, bias), workspace, blocks, stream)

@@ -7,8 +7,14 @@ from builder.device.rows import SQUARES, Row, RowPlan
 
 
 class RMSNorm:
-    def __init__(self, threads: int, early_weight: bool, form: str) -> None:
-        self.plan = RowPlan(form, threads)
+    def __init__(
+        self,
+        threads: int,
+        early_weight: bool,
+        form: str,
+        wide_block: tuple[int, int, int] | None = None,
+    ) -> None:
+        self.plan = RowPlan(form, threads, wide_block=wide_block)
         self.early_weight = early_weight
 
     @cute.jit

@@ -8,8 +8,8 @@ from builder.device.rows import EXPONENTIALS, Row, RowPlan
 
 
 class Softmax:
-    def __init__(self, form: str) -> None:
-        self.plan = RowPlan(form)
+    def __init__(self, form: str, wide_block: tuple[int, int, int] | None) -> None:
+        self.plan = RowPlan(form, wide_block=wide_block)
 
     @cute.jit
     def __call__(self, x: cute.Tensor, out: cute.Tensor, stream: CUstream) -> None:

@@ -18,6 +18,8 @@ let:
   wide_limit: 2**24 // bits(dtype) if sm >= 90 else 2**30   # what a cluster holds
 init:
   form: form
+  # As measured best on an H100, where that is not the library's own choice.
+  wide_block: null if dtype == f32 or width <= 65536 else [256, 2, 2] if width < 2**18 else [192, 2, 3]
 dims:
   m: {max: 2**31 - 1024}
   n:

@@ -15,7 +15,12 @@ def sanitized(tool, bundle, *jobs):
     if not program:
         pytest.skip("compute-sanitizer is not on the PATH")
     options = ["--tool", tool, "--kernel-name", "kns=cutlass_", "--error-exitcode", "9"]
-    options += ["--print-limit", "5", *(["--padding", "4096"] if tool == "memcheck" else [])]
+    options += [
+        "--print-limit",
+        "5",
+    ]
+    if tool == "memcheck":  # cuda-bindings asks the driver for functions that it may not have.
+        options += ["--padding", "4096", "--report-api-errors", "no"]
     # Without torch's cache, each tensor is an allocation of its own.
     environment = os.environ | {"PYTORCH_NO_CUDA_MEMORY_CACHING": "1"}
     result = subprocess.run(

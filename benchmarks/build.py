@@ -48,7 +48,7 @@ GRIDS: dict[str, tuple[str, dict[str, Any]]] = {
         },
     ),
     "rmsnorm": (
-        "specs/rmsnorm/rmsnorm.yaml",
+        "tests/small/rmsnorm.yaml",
         {
             "dtype": ["bf16", "f16"],
             "hidden": range(1024, 8193, 128),
@@ -70,9 +70,11 @@ class Run(NamedTuple):
 def copy_spec(kernel: str, folder: Path) -> tuple[Path, dict[str, Any]]:
     source = ROOT / GRIDS[kernel][0]
     folder.mkdir()
-    for file in source.parent.glob("*.py"):
+    spec = next(yaml.safe_load_all(source.read_text()))
+    beside, _, spec["entry"] = spec["entry"].rpartition("/")
+    for file in (source.parent / beside).glob("*.py"):
         shutil.copy(file, folder)
-    return folder / source.name, next(yaml.safe_load_all(source.read_text()))
+    return folder / source.name, spec
 
 
 def sampled_spec(kernel: str, count: int, folder: Path) -> Path:

@@ -41,7 +41,7 @@ def export(folder: Path) -> dict[str, float]:
 
     m, n = cute.sym_int(), cute.sym_int()
     stream = cute.runtime.make_fake_stream(use_tvm_ffi_env_stream=True)
-    norm = RMSNorm(HIDDEN, threads=256, early_weight=False)
+    norm = RMSNorm(threads=256, early_weight=False, form="narrow")
 
     # Its fastest form: three arguments, as our call has, with the rest fixed.
     @cute.jit

@@ -19,7 +19,7 @@ def write_synthetic(source: Path, out: Path, kernels: int, variants: int, rows: 
     """Copies of rmsnorm, named k0, k1 and so on. Variant i takes the ith run of `rows` sizes."""
     parts = read_contents(source).parts
     real = next(p for p in parts if p.kernel == "rmsnorm" and str(p.target) == "sm_90a")
-    entry = next(entry for entry in real.entries if entry.params == _PARAMS)
+    entry = next(entry for entry in real.entries if _PARAMS.items() <= entry.params.items())
     plan = read_plan(parse_json(real.read("plans", entry.plan)))
     dims = [d._replace(min=_LOW, max=_HIGH) if d.name == DIM else d for d in plan.signature.dims]
     template = to_json(plan._replace(signature=plan.signature._replace(dims=tuple(dims))))

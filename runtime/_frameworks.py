@@ -34,6 +34,11 @@ def read_array(array: Any, exports: list[object]) -> tuple[Tensor, Framework]:
         ) from None
 
 
+def current_stream_of(array: Any, ordinal: int) -> int | None:
+    ask = _framework(type(array)).current_stream  # type: ignore[arg-type]
+    return ask(ordinal) if ask else None
+
+
 @functools.lru_cache(maxsize=256)
 def _framework(kind: type) -> Framework:
     torch, cupy = sys.modules.get("torch"), sys.modules.get("cupy")

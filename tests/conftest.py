@@ -46,7 +46,14 @@ def build_once(run_folder):
 
 @pytest.fixture(scope="session")
 def shipped_bundle(build_once):
-    return build_once("shipped", ROOT / "specs")
+    """Two of the shipped kernels, in few variants. On a GPU, this is all of them."""
+    return build_once("shipped", ROOT / "tests/small", ROOT / "specs/tile_copy")
+
+
+@pytest.fixture(scope="session")
+def default_bundle(build_once):
+    """What `python -m builder build specs/` makes, which takes minutes."""
+    return build_once("default", ROOT / "specs")
 
 
 @pytest.fixture(scope="session")

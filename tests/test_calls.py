@@ -32,7 +32,7 @@ def test_a_bundle_is_a_mapping_of_kernels(shipped):
 def test_a_launch_has_the_host_functions_geometry_and_parameters(shipped, driver):
     given = arguments(m=5, x=raw("bf16", 5, 4096, strides=(8192, 1)))
     (launch,) = twice(driver, shipped["rmsnorm"], **given)
-    assert (launch.grid, launch.block, launch.stream) == ((5, 1, 1), (256, 1, 1), 5)
+    assert (launch.grid, launch.block, launch.stream) == ((5, 1, 1), (128, 1, 1), 5)
     assert launch.pdl and not launch.cluster and not launch.cooperative
     assert launch.params == [
         struct.pack("<Qi4xq", given["x"].address, 5, 8192),

@@ -6,6 +6,7 @@ import re
 import pytest
 
 import runtime
+from builder._build.selection import load_specs
 from runtime import _index
 from runtime._dtypes import DTYPES
 from tests.support.commands import ROOT, run_script
@@ -21,8 +22,8 @@ torch.randn = lambda *shape, device, **options: on_gpu(randn(*shape, **options))
 
 
 @pytest.mark.parametrize(("page", "launches"), [("README.md", 1), ("docs/runtime.md", 3)])
-def test_the_examples_run(shipped_bundle, driver_env, tmp_path, page, launches):
-    (tmp_path / "artifacts").symlink_to(shipped_bundle)
+def test_the_examples_run(default_bundle, driver_env, tmp_path, page, launches):
+    (tmp_path / "artifacts").symlink_to(default_bundle)
     parts = [ON_THE_RECORDING_DRIVER, *code_blocks(page, "python"), "print(len(driver.launches()))"]
     assert run_script("\n".join(parts), env=driver_env, cwd=tmp_path).stdout == f"{launches}\n"
 
@@ -51,18 +52,20 @@ def test_the_bundle_format_lists_the_stored_keys(shipped_bundle):
     assert f"`{' '.join(numbered)}`" in (ROOT / page).read_text()
 
 
-def test_the_kernels_page_lists_every_axis_value(shipped_bundle):
-    sections = (ROOT / "docs/kernels.md").read_text().split("\n## `")[1:]
+def test_the_kernels_page_lists_every_axis_value():
+    sections = (ROOT / "docs/kernels.md").read_text().split("\n### `")[1:]
     listed = {
         section.partition("(")[0]: dict(re.findall(r"(?m)^\| `(\w+)` \| ([^|]+) \|", section))
         for section in sections
     }
+
+    def shown(value):
+        return "×".join(map(str, value)) if isinstance(value, tuple) else str(value).lower()  # noqa: RUF001
+
     assert listed == {
-        name: {
-            axis: ", ".join(dict.fromkeys(str(v.params[axis]).lower() for v in kernel.variants))
-            for axis in kernel.variants[0].params
-        }
-        for name, kernel in runtime.load(shipped_bundle).items()
+        spec.name: {axis.name: ", ".join(map(shown, axis.values)) for axis in spec.axes}
+        for spec in load_specs([ROOT / "specs"])
+        if "protocol" not in [axis.name for axis in spec.axes]  # Collectives have their own page.
     }
 
 

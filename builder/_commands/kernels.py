@@ -26,6 +26,7 @@ def specs_folder() -> Path:
 
 def configure(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("--out", default="dist", metavar="DIR", help="the wheel's folder (dist)")
+    options.add_full(parser)
     options.add_subset(parser)
     parser.add_argument(
         "-j", "--jobs", type=options.positive, metavar="N", help="workers (one for each core)"
@@ -43,7 +44,7 @@ def run(args: argparse.Namespace) -> int:
     targets = [f"--target={target}" for target in args.target]
     with tempfile.TemporaryDirectory(prefix="cubinet-") as bundle:
         building = _parse(build, [str(specs_folder()), f"--out={bundle}", *targets])
-        building.only, building.jobs = args.only, args.jobs
+        building.only, building.jobs, building.full = args.only, args.jobs, args.full
         packing = _parse(
             pack, [bundle, "--format=wheel", f"--name={NAME}", f"--out={args.out}", *targets]
         )

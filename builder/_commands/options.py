@@ -36,11 +36,15 @@ def add_subset(parser: argparse.ArgumentParser) -> None:
     )
 
 
-def add_specs(parser: argparse.ArgumentParser) -> None:
-    parser.add_argument("specs", nargs="+", type=Path, help="spec files, or folders of them")
+def add_full(parser: argparse.ArgumentParser) -> None:
     parser.add_argument(
         "--full", action="store_true", help="also the variants that `default_build` leaves out"
     )
+
+
+def add_specs(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument("specs", nargs="+", type=Path, help="spec files, or folders of them")
+    add_full(parser)
     add_subset(parser)
 
 

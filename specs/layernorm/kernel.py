@@ -20,8 +20,10 @@ def normalise(
 
 
 class LayerNorm:
-    def __init__(self, early_weight: bool, form: str) -> None:
-        self.plan = RowPlan(form)
+    def __init__(
+        self, early_weight: bool, form: str, wide_block: tuple[int, int, int] | None
+    ) -> None:
+        self.plan = RowPlan(form, wide_block=wide_block)
         self.early_weight = early_weight
 
     @cute.jit

@@ -28,6 +28,10 @@ let:
 init:
   early_weight: early_weight
   form: form
+  # As measured best on an H100, where that is not the library's own choice.
+  wide_block: >-
+    [160, 4, 2] if hidden == 5120
+    else [256, 2, 2] if hidden == 2**18 and dtype != f32 and not fused else null
 dims:
   m: {max: 2**31 - 1024}
   n:

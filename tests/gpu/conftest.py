@@ -20,6 +20,7 @@ def _why_no_gpu():
     except OSError:
         return "there is no NVIDIA driver"
     os.environ["CUDA_DISABLE_JIT"] = "1"
+    os.environ["CUDA_DEVICE_MAX_CONNECTIONS"] = "32"  # a hardware queue for each simulated rank
     torch = pytest.importorskip("torch")
     if not torch.cuda.is_available():
         return "torch finds no GPU"

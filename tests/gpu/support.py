@@ -18,6 +18,10 @@ def integers(*values, dtype=torch.int32):
     return torch.tensor(values, device="cuda", dtype=dtype)
 
 
+def all_patterns():
+    return torch.arange(1 << 16, device="cuda").to(torch.int16).view(torch.bfloat16)
+
+
 class Guarded:
     """A poisoned matrix inside a larger poisoned one."""
 

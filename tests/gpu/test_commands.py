@@ -21,7 +21,7 @@ def test_recorded_calls_are_judged_as_the_gpu_judged_them(shipped_bundle, tmp_pa
         x = torch.randn(3, 4096, dtype=torch.bfloat16, device="cuda")
         bundle["rmsnorm"](x, x[0], torch.empty_like(x))
         with pytest.raises(runtime.CallError):
-            bundle["rmsnorm"](x.float(), x[0].float(), x.float())
+            bundle["rmsnorm"](x.double(), x[0].double(), x.double())
     calls.write_text(recorder.dumps())
     result = run_runtime("covers", shipped_bundle, calls, "--device", "sm_90", "--json", status=1)
     assert [call["covered"] for call in json.loads(result.stdout)["calls"]] == [True, False]

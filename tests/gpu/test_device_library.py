@@ -8,6 +8,7 @@ import runtime  # noqa: E402
 from tests.gpu.support import (  # noqa: E402
     DTYPES,
     Guarded,
+    all_patterns,
     assert_within,
     poisoned,
     random,
@@ -102,3 +103,36 @@ def test_reductions_reach_every_thread_of_partial_warps_and_clusters(kernels):
             found = out[:, :, level, : exact.shape[-1]]
             assert_within(found, exact, 2 * exact.abs(), params)
             assert (found == found[: len(group), :1]).all()
+
+
+def any_words(*shape):
+    return torch.randint(-(2**31), 2**31 - 1, shape, device="cuda", dtype=torch.int32)
+
+
+@pytest.mark.parametrize("count", [1, 2, 4])
+def test_words_move_by_each_kind_of_access(kernels, count):
+    src, dst = any_words(128 * count), any_words(3, 128 * count)
+    kernels["copy_words"].select(multicast=False)(src, dst)
+    assert (dst[:2] == src).all() and torch.equal(dst[2, ::count], src[::count])
+
+
+@pytest.mark.parametrize("count", [1, 2, 4])
+def test_words_pass_between_lanes_and_blocks(kernels, count):
+    src, dst = any_words(5, 128, count), any_words(5, 128, count)
+    kernels["rotate_words"](src, dst)
+    assert torch.equal(dst, src.view(5, 4, 32, count).roll((1, -1), (0, 2)).view_as(src))
+
+
+@pytest.mark.parametrize("filler", [0, 0x3F80, -0x7FFF])
+def test_every_bf16_pattern_in_every_place_of_a_fragment(kernels, filler):
+    bits = torch.full((8, 1 << 16, 8), filler, device="cuda", dtype=torch.int16)
+    for place in range(8):
+        bits[place, :, place] = all_patterns().view(torch.int16)
+    bits = bits.view(-1, 8)
+    cleaned, wide = poisoned(*bits.shape), poisoned(*bits.shape, dtype=torch.float32)
+    ready = any_words(len(bits), 2)
+    kernels["inspect_fragments"](bits.view(torch.bfloat16), cleaned, ready, wide)
+    assert torch.equal(cleaned.view(torch.int16), bits.where(bits != -0x8000, 0))
+    assert torch.equal(ready[:, 0], (bits != -0x8000).all(1).int())
+    assert torch.equal(ready[:, 1], (bits.view(torch.int32) != -(2**31)).all(1).int())
+    assert torch.equal(wide.view(torch.int32), bits.int() << 16)

@@ -38,6 +38,7 @@ class SimulatedGpu:
         self.driver = RecordingDriver(library)
         self.clock = 0.0  # microseconds
         self.live = {}  # every allocation, stream, event and graph, by handle
+        self.executed = []
         self._handles = itertools.count(0x1000, 16)
         self._captured = None
         self._callbacks = {}
@@ -101,6 +102,16 @@ class SimulatedGpu:
 
     cuMemFree = cuStreamDestroy = cuEventDestroy = cuGraphDestroy = cuGraphExecDestroy = _destroy
 
+    def cuMemHostAlloc(self, result, size):
+        return self.cuMemAlloc(result, size)
+
+    def cuMemHostGetDevicePointer(self, result, address):
+        c_uint64.from_address(result).value = address
+
+    def cuMemsetD32(self, target, word, count):
+        content = (word & 0xFFFFFFFF).to_bytes(4, "little") * count
+        ctypes.memmove(self.check(target, len(content)), content, len(content))
+
     def cuMemcpyHtoD(self, target, source, size):
         ctypes.memmove(self.check(target, size), source, size)
 
@@ -153,6 +164,7 @@ class SimulatedGpu:
 
     def _execute(self, launch):
         """The kernels of tests/kernels/tuning.py. Any other only takes time."""
+        self.executed.append(launch)
         name, params = launch.function, launch.params
         if "accumulate_kernel" in name:
             count, scale = _word(params[0], c_int, 8), _word(params[3], c_float)

@@ -1,0 +1,98 @@
+"""A collective's deadline, and its call number: in device memory, so that a graph can replay it.
+
+The state is four words: the next call's number, the running call's, the ranks that have gone
+missing, and a count of blocks. No kernel writes the number that its own blocks read.
+"""
+
+from collections.abc import Callable
+from typing import Any, NamedTuple
+
+from cutlass import Boolean, Int32, Int64, cute
+
+from . import words
+from ._tracing import when
+
+__all__ = ["Call", "Link"]
+
+_NEXT, _RUNNING, _MISSING, _BLOCKS = range(4)
+
+
+class Link(NamedTuple):
+    """A kernel argument."""
+
+    state: cute.Tensor  # i32[4], in this rank's memory
+    alarm: cute.Pointer  # an i32 of host memory, which gets the mask of missing ranks
+    timeout: Int64  # nanoseconds
+    rank: Int32
+
+
+def _is_first_thread() -> Boolean:
+    (x, y, z), thread = cute.arch.block_idx(), cute.arch.thread_idx()[0]
+    return (x | y | z | thread) == 0
+
+
+@cute.jit
+def _keep_looking(look: Callable[[], Int32], missing: Int32, timeout: Int64) -> Int32:
+    start, in_time = cute.arch.globaltimer(), Boolean(True)
+    while missing != 0 and in_time:
+        # The clock first: a process that was put to sleep still gets one more look.
+        in_time = cute.arch.globaltimer() - start < timeout
+        missing = look()
+    return missing
+
+
+@cute.jit
+def _await(look: Callable[[], Int32], link: Link, sound: Boolean) -> Int32:
+    missing = look()
+    if missing != 0 and sound:
+        missing = _keep_looking(look, missing, link.timeout)
+        if missing != 0:
+            known = cute.arch.atomic_or(link.state.iterator + _MISSING, missing)
+            words.store_volatile(link.alarm.toint(), [known | missing])
+    return missing
+
+
+class Call:
+    """Made after the PDL wait. The kernels up to the one that announces a call say `opens`."""
+
+    def __init__(self, link: Link, opens: bool = False) -> None:
+        self._link, self.rank = link, link.rank
+        state = words.load_volatile(words.address_of(link.state))
+        self.number = state[_NEXT if opens else _RUNNING]
+        # A rank that has given up must send nothing: it no longer waits, and would overrun a peer.
+        self.sound = state[_MISSING] == 0
+
+    def _write(self, word: int, value: Any) -> None:
+        words.store_pinned(words.address_of(self._link.state, word), [value])
+
+    def announce(self) -> None:
+        """Hands the number on to the call's later kernels."""
+        when(_is_first_thread(), lambda: self._write(_RUNNING, self.number))
+
+    def close(self, period: int | None = None) -> None:
+        """Moves on to the next number: modulo `period`, or else modulo 2**32."""
+        following = self.number + 1 if period is None else (self.number + 1) % period
+        when(_is_first_thread(), lambda: self._write(_NEXT, following))
+
+    def await_ranks(self, look: Callable[[], Int32]) -> Boolean:
+        """Repeats `look`, which gives a mask of missing ranks, until that is 0 or time is up.
+
+        Then it sounds the alarm. The result says whether what `look` read can be used.
+        """
+        return self.sound & (_await(look, self._link, self.sound) == 0)
+
+    def when_grid_has_stored(self, action: Callable[[], None]) -> None:
+        """All threads call it. One runs `action`, ordered after every thread's earlier stores."""
+        x, y, z = cute.arch.grid_dim()
+
+        def finish() -> None:
+            self._write(_BLOCKS, 0)
+            action()
+
+        def arrive() -> None:
+            counter = self._link.state.iterator + _BLOCKS
+            before = cute.arch.atomic_add(counter, Int32(1), sem="acq_rel", scope="sys")
+            when(before == x * y * z - 1, finish)
+
+        cute.arch.barrier()
+        when(cute.arch.thread_idx()[0] == 0, arrive)

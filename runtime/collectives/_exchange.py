@@ -1,0 +1,141 @@
+"""The context-parallel exchanges, on the epoch protocol."""
+
+import math
+from typing import Any, Unpack
+
+from .._bundle import Bundle
+from .._dtypes import find_dtype
+from .._errors import CallError, listed
+from .._kernel import Kernel
+from ._groups import Group, whole_number
+from ._operation import Operation, Options
+from ._workspace import Region
+
+_SLOTS, _FIRST_EPOCH = 2, 1  # Signals start at 0.
+_BLOCK_WORDS, _MERGE_COLUMNS = 512, 512
+
+
+class _Exchange(Operation):
+    _DTYPES: tuple[str, ...] = ("bf16", "f16", "f8e4m3")
+
+    def _describe(self, dtype: Any, heads: int, width_name: str, width: int) -> dict[str, Any]:
+        """Checks what a token holds, and gives the axes that the kernels are chosen by."""
+        found = find_dtype(dtype)
+        if found is None or found.name not in self._DTYPES:
+            raise CallError(
+                f"{self._name}: dtype: expected one of {listed(self._DTYPES)}, got {dtype!r}."
+            )
+        unit = 128 // found.bits
+        whole_number(f"{self._name}: heads", heads, 1, 1024)
+        whole_number(f"{self._name}: {width_name}", width, unit, 65536, unit)
+        self._words = heads * width * found.bits // 32
+        return {"world": self._group.size, "dtype": found.name}
+
+    def _open_slots(self, **more: Region) -> None:
+        slots = (_SLOTS, self._group.size)
+        payload = Region("i32", (*slots, self.capacity, self._words))
+        self._open({"signals": Region("i32", slots), "payload": payload, **more}, _FIRST_EPOCH)
+        self._buffers = self._workspace.tensors | {"table": self._workspace.tables["signals"]}
+
+
+class _Gather(_Exchange):
+    def _start(self, kind: str, axes: dict[str, Any]) -> None:
+        self._collect = self._kernel(f"{kind}_collect", **axes)
+        self._open_slots()
+        (self._send,) = self._senders((f"{kind}_send", axes))
+
+    def _gather(self, x: Any, out: Any, stream: Any) -> None:
+        send = self._step(self._send, x=x, **self._buffers)
+        self._run([send, self._step(self._collect, out=out, **self._buffers)], out, stream)
+
+    def _pollers(self) -> list[tuple[Kernel, int]]:
+        rows = self.capacity * self._group.size
+        return [(self._collect, rows * -(-self._words // _BLOCK_WORDS))]
+
+
+class QueryGather(_Gather):
+    """[tokens, heads, head_dim] from each rank, as [tokens, ranks * heads, head_dim]."""
+
+    def __init__(
+        self,
+        bundle: Bundle,
+        group: Group,
+        *,
+        heads: int,
+        head_dim: int,
+        capacity: int,
+        dtype: Any = "bf16",
+        **options: Unpack[Options],
+    ) -> None:
+        super().__init__(bundle, group, capacity, **options)
+        self._start("query", self._describe(dtype, heads, "head_dim", head_dim))
+
+    def __call__(self, x: Any, out: Any, *, stream: Any = None) -> None:
+        self._tokens("x", x, out)
+        self._gather(x, out, stream)
+
+
+class KVGather(_Gather):
+    """[tokens, width] from each rank, as [ranks * tokens, width]."""
+
+    def __init__(
+        self,
+        bundle: Bundle,
+        group: Group,
+        *,
+        width: int,
+        capacity: int,
+        dtype: Any = "bf16",
+        **options: Unpack[Options],
+    ) -> None:
+        super().__init__(bundle, group, capacity, **options)
+        self._start("kv", self._describe(dtype, 1, "width", width))
+
+    def __call__(self, x: Any, out: Any, *, stream: Any = None) -> None:
+        self._tokens("x", x, out, self._group.size)
+        self._gather(x, out, stream)
+
+
+class AttentionMerge(_Exchange):
+    """Sends each rank its heads of the partial attention outputs, and merges them there."""
+
+    _DTYPES = ("bf16", "f16")
+
+    def __init__(
+        self,
+        bundle: Bundle,
+        group: Group,
+        *,
+        heads: int,
+        head_dim: int,
+        capacity: int,
+        dtype: Any = "bf16",
+        base_2: bool = False,
+        **options: Unpack[Options],
+    ) -> None:
+        super().__init__(bundle, group, capacity, **options)
+        axes = self._describe(dtype, heads, "head_dim", head_dim)
+        self._send = self._kernel("attention_send", **axes)
+        self._merge = self._kernel("attention_merge", **axes)
+        self._to_base_2 = 1.0 if base_2 else math.log2(math.e)
+        self._blocks = capacity * heads * -(-head_dim // _MERGE_COLUMNS)
+        self._open_slots(levels=Region("f32", (_SLOTS, group.size, capacity, heads)))
+        self._senders()
+
+    def __call__(
+        self,
+        x: Any,
+        lse: Any,
+        out: Any,
+        lengths: Any = None,
+        starts: Any = None,
+        *,
+        stream: Any = None,
+    ) -> None:
+        self._tokens("x", x, out)
+        given = {"x": x, "lse": lse, "lengths": lengths, "starts": starts}
+        send = self._step(self._send, **given, to_base_2=self._to_base_2, **self._buffers)
+        self._run([send, self._step(self._merge, out=out, **self._buffers)], out, stream)
+
+    def _pollers(self) -> list[tuple[Kernel, int]]:
+        return [(self._merge, self._blocks)]

@@ -1,0 +1,178 @@
+"""What all operations share: choosing kernels, checking a whole call, and then launching it."""
+
+import math
+from collections.abc import Mapping, Sequence
+from typing import Any, NamedTuple, TypedDict
+
+from .._bundle import Bundle
+from .._errors import BundleError, CallError
+from .._frameworks import current_stream_of
+from .._kernel import Kernel
+from ._groups import Group, whole_number
+from ._workspace import PROTOCOL, Region, Workspace
+
+_TRANSPORTS = ("multicast", "peers")
+
+
+class Options(TypedDict, total=False):
+    timeout: float
+    transport: str | None
+
+
+class Step(NamedTuple):
+    kernel: Kernel
+    arguments: dict[str, Any]
+
+
+class Rehearsal:
+    """Given as the stream, it gets a checked call's steps, and nothing is launched."""
+
+    steps: Sequence[Step] = ()
+    like: Any = None
+
+
+class Operation:
+    """A subclass finds its kernels, calls `_open`, and gives each call's steps to `_run`."""
+
+    def __init__(
+        self,
+        bundle: Bundle,
+        group: Group,
+        capacity: int,
+        timeout: float = 30.0,
+        transport: str | None = None,
+    ) -> None:
+        self._name = name = type(self).__name__
+        if not isinstance(group, Group):
+            raise CallError(
+                f"{name}: expected a TorchGroup or an AddressGroup, got {type(group).__name__}. "
+                f"For simulated ranks, use group.create({name}, bundle, ...)."
+            )
+        if type(timeout) not in (int, float) or not 0 < timeout <= 1e6:
+            raise CallError(f"{name}: timeout: expected seconds from 0 to 1e6, got {timeout!r}.")
+        if transport not in (None, *_TRANSPORTS):
+            raise CallError(
+                f"{name}: transport: expected 'multicast', 'peers' or None, got {transport!r}."
+            )
+        self._bundle, self._group, self._timeout = bundle, group, math.ceil(timeout * 1e9)
+        self._wanted_transport, self.transport = transport, "peers"
+        self.capacity = whole_number(f"{name}: capacity", capacity, 1, 65535)
+        self._refuse_if_closed()
+
+    def _refuse_if_closed(self) -> None:
+        if self._group._closed:
+            raise CallError(f"{self._name}: its group has been closed. Make a new one.")
+
+    def _kernel(self, name: str, **axes: Any) -> Kernel:
+        """Loaded now: a load in the middle of a call could wait for a kernel that is polling."""
+        rebuild = "Build it from the specs of this version of Cubinet"
+        if name not in self._bundle:
+            raise BundleError(f"{self._name}: the bundle has no kernel {name}. {rebuild}.")
+        try:
+            kernel = self._bundle[name].select(protocol=PROTOCOL)
+        except CallError as error:
+            raise BundleError(
+                f"{self._name}: this runtime lays out workspaces for protocol {PROTOCOL}, and the "
+                f"bundle's kernels do not ({error}) {rebuild}."
+            ) from None
+        try:
+            kernel = kernel.select(**axes)
+        except CallError as error:
+            raise BundleError(f"{self._name}: {error} {rebuild}, with --full.") from None
+        kernel.preload(self._group._context.ordinal)
+        return kernel
+
+    def _open(self, regions: Mapping[str, Region], first_number: int = 0) -> None:
+        self._workspace = workspace = Workspace(self._group, self._name, regions, first_number)
+        self._link = {
+            "state": workspace.state,
+            "alarm": workspace.alarm,
+            "timeout": self._timeout,
+            "rank": self._group.rank,
+        }
+
+    def _senders(self, *wanted: tuple[str, dict[str, Any]]) -> list[Kernel]:
+        """On multicast where both the machine and the bundle have it, unless the caller chose."""
+        chosen, possible = self._wanted_transport, self._workspace.has_multicast
+        if chosen == "multicast" and not (possible and wanted):
+            lacking = "this group has no multicast address" if wanted else "it sends to peers only"
+            raise CallError(f"{self._name}: transport is 'multicast', but {lacking}. Leave it out.")
+        if possible and wanted and chosen != "peers":
+            try:
+                found = [self._kernel(name, **axes, transport="multicast") for name, axes in wanted]
+            except BundleError:
+                if chosen:
+                    raise
+            else:
+                self.transport = "multicast"
+                return found
+        return [self._kernel(name, **axes, transport="peers") for name, axes in wanted]
+
+    def _rows(self, name: str, tensor: Any) -> int:
+        try:
+            return int(tensor.shape[0])
+        except (AttributeError, IndexError, TypeError):
+            raise CallError(
+                f"{self._name}: {name}: expected a tensor with a row for each token, got "
+                f"{type(tensor).__name__}."
+            ) from None
+
+    def _tokens(self, name: str, x: Any, out: Any, out_rows_each: int = 1) -> int:
+        tokens, found = self._rows(name, x), self._rows("out", out)
+        if tokens > self.capacity:
+            raise CallError(
+                f"{self._name}: {name}: expected at most the capacity of {self.capacity} tokens, "
+                f"got {tokens}. Make the operation with a larger capacity."
+            )
+        if found != tokens * out_rows_each:
+            raise CallError(
+                f"{self._name}: out: expected {tokens * out_rows_each} rows for the {tokens} of "
+                f"{name}, got {found}."
+            )
+        return tokens
+
+    def _step(self, kernel: Kernel, **arguments: Any) -> Step:
+        return Step(kernel, arguments | self._link)
+
+    def _stream_of(self, like: Any) -> int:
+        stream = current_stream_of(like, self._group._context.ordinal)
+        if stream is None:
+            raise CallError(
+                f"{self._name}: stream: none was given, and `out` comes from no framework with a "
+                "current stream. Pass stream=."
+            )
+        return stream
+
+    def _run(self, steps: Sequence[Step], like: Any, stream: Any) -> None:
+        """A call that stopped after its first kernel would put this rank out of step."""
+        self._refuse_if_closed()
+        self._workspace.check()
+        for kernel, arguments in steps:
+            if not kernel.supports(**arguments):
+                try:
+                    kernel.explain(**arguments)
+                except CallError as error:
+                    raise CallError(f"{self._name}: {error}") from None
+        if isinstance(stream, Rehearsal):
+            stream.steps, stream.like = steps, like
+            return
+        stream = self._stream_of(like) if stream is None else stream
+        for kernel, arguments in steps:
+            kernel(**arguments, stream=stream)
+
+    def _in_phases(self, steps: Sequence[Step]) -> Sequence[Step]:
+        """The same work, with no step that both sends and polls."""
+        return steps
+
+    def _pollers(self) -> list[tuple[Kernel, int]]:
+        """Each kernel that polls, and its blocks at full capacity."""
+        raise NotImplementedError
+
+    def check(self) -> None:
+        """Raises if a call that has finished missed a rank. It does not wait for the GPU."""
+        self._workspace.check()
+
+    def reset(self) -> None:
+        """All ranks call it. It waits for their GPUs, and leaves graphs valid."""
+        self._refuse_if_closed()
+        self._workspace.reset()

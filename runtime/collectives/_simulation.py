@@ -1,0 +1,180 @@
+"""All ranks of a group on one GPU, in one process, each with allocations of its own."""
+
+import contextlib
+import math
+import random
+from collections.abc import Callable, Sequence
+from typing import Any, Generic, Self, TypeVar
+
+from .._bundle import Bundle
+from .._contexts import Context, find_context
+from .._errors import CallError
+from .._frameworks import stream_handle
+from .._kernel import Kernel
+from .._tensor import device_ordinal
+from ._groups import ALIGNMENT, Group, Memory, check_size
+from ._operation import Operation, Rehearsal, Step
+
+_NON_BLOCKING, _NO_TIMING = 1, 2
+# Kernels that poll may fill this much of the GPU. The rest is for those that they wait for.
+_MOST_POLLING = 0.5
+
+Kind = TypeVar("Kind", bound=Operation)
+
+
+class _Rank(Group):
+    _ranks_start_together = False
+
+    def __init__(self, rank: int, whole: "SimulatedGroup") -> None:
+        super().__init__(rank, whole.size, whole._context)
+        self._whole = whole
+
+    def _allocate(self, size: int) -> Memory:
+        if self.rank == 0:
+            self._whole._latest = self._whole._allocate_all(size)
+        return self._whole._latest
+
+    def _barrier(self) -> None:
+        """One thread drives every rank."""
+
+
+class SimulatedGroup:
+    """By default the ranks take turns on the caller's stream, step by step, so none ever waits.
+
+    With `concurrent`, each has a stream of its own and really polls.
+    """
+
+    def __init__(self, size: int, *, concurrent: bool = False, device: Any = None) -> None:
+        check_size("SimulatedGroup", size)
+        self.size, self.concurrent = size, concurrent
+        self._context = find_context(device_ordinal(device))
+        self._ranks = [_Rank(rank, self) for rank in range(size)]
+        self._latest, self._releases = Memory((), 0), contextlib.ExitStack()
+        self._random = random.Random(size)
+        count = size if concurrent else 0
+        self._streams = [self._make("Stream", _NON_BLOCKING) for _ in range(count)]
+        self._events = [self._make("Event", _NO_TIMING) for _ in range(1 + count)]
+
+    def _call(self, function: str, *args: Any) -> Any:
+        with self._context.made_current():
+            return self._context.cuda.call(function, *args, doing="SimulatedGroup")
+
+    def _make(self, kind: str, flags: int) -> Any:
+        handle = self._call(f"cu{kind}Create", flags)
+        self._releases.callback(self._call, f"cu{kind}Destroy", handle)
+        return handle
+
+    def _allocate_all(self, size: int) -> Memory:
+        """Out of order and unevenly spaced, as on real GPUs: nothing may rely on a pattern."""
+        addresses = []
+        for _ in range(self.size):
+            gap = self._random.randrange(64) * ALIGNMENT
+            allocation = self._call("cuMemAlloc", gap + size)
+            self._releases.callback(self._call, "cuMemFree", allocation)
+            addresses.append(int(allocation) + gap)
+        self._random.shuffle(addresses)
+        return Memory(tuple(addresses), 0)
+
+    def create(
+        self, kind: Callable[..., Kind], bundle: Bundle, **options: Any
+    ) -> "Simulated[Kind]":
+        """An operation of this class on every rank."""
+        first = kind(bundle, self._ranks[0], **options)
+        if self.concurrent:
+            _refuse_unless_resident(first, self._context, self.size)
+        return Simulated(
+            self, [first, *(kind(bundle, rank, **options) for rank in self._ranks[1:])]
+        )
+
+    def _launch(self, calls: Sequence[Sequence[Step]], stream: int) -> None:
+        origin, (start, *ends) = self._context.cuda.api.CUstream(stream), self._events
+        if self.concurrent:
+            self._call("cuEventRecord", start, origin)
+            for own in self._streams:
+                self._call("cuStreamWaitEvent", own, start, 0)
+        streams = [int(own) for own in self._streams] or [stream] * self.size
+        for phase in zip(*calls, strict=True):
+            for (kernel, arguments), own in zip(phase, streams, strict=True):
+                kernel(**arguments, stream=own)
+        for own, end in zip(self._streams, ends, strict=True):
+            self._call("cuEventRecord", end, own)
+            self._call("cuStreamWaitEvent", origin, end, 0)
+
+    def close(self) -> None:
+        """Frees every workspace. No operation of the group, and no graph of one, may run after."""
+        for rank in self._ranks:
+            rank.close()
+        self._releases.close()
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self.close()
+
+
+def _resident_blocks(kernel: Kernel, context: Context) -> int:
+    cuda, counts = context.cuda, []
+    carveout = cuda.api.CUfunction_attribute.CU_FUNC_ATTRIBUTE_PREFERRED_SHARED_MEMORY_CARVEOUT
+    for variant in kernel.variants:
+        for function, handle in zip(
+            variant._plan.functions, context.loaded(variant) or (), strict=False
+        ):
+            with context.made_current():
+                # An SM changes its split of L1 only when idle, so a poller would shut a GEMM out.
+                cuda.call("cuFuncSetAttribute", cuda.api.CUfunction(handle), carveout, 100)
+                query = (cuda.api.CUfunction(handle), math.prod(function.block), 0)
+                counts.append(cuda.call("cuOccupancyMaxActiveBlocksPerMultiprocessor", *query))
+    return int(min(counts) * (context.device.sm_count or 0))
+
+
+def _refuse_unless_resident(operation: Operation, context: Context, size: int) -> None:
+    for kernel, blocks in operation._pollers():
+        room = int(_MOST_POLLING * _resident_blocks(kernel, context))
+        if size * blocks > room:
+            raise CallError(
+                f"{operation._name}: {size} concurrent ranks with a capacity of "
+                f"{operation.capacity} would have {size * blocks} blocks of {kernel.name} polling, "
+                f"and this GPU has room for {room}. Lower the capacity, or drop `concurrent`."
+            )
+
+
+class Simulated(Generic[Kind]):
+    """Called as the operation is. A list has an item for each rank; anything else goes to all."""
+
+    def __init__(self, group: SimulatedGroup, ranks: list[Kind]) -> None:
+        self._group, self.ranks = group, ranks
+
+    def _for_rank(self, rank: int, value: Any) -> Any:
+        if not isinstance(value, list):
+            return value
+        if len(value) != len(self.ranks):
+            raise CallError(
+                f"{self.ranks[0]._name}: expected a list with an item for each of the "
+                f"{len(self.ranks)} ranks, got {len(value)} items."
+            )
+        return value[rank]
+
+    def __call__(self, *args: Any, stream: Any = None, **kwargs: Any) -> None:
+        calls, rows = [], set()
+        for rank, operation in enumerate(self.ranks):
+            named = {name: self._for_rank(rank, value) for name, value in kwargs.items()}
+            call: Any = operation
+            call(*(self._for_rank(rank, x) for x in args), **named, stream=(held := Rehearsal()))
+            calls.append(held.steps if self._group.concurrent else operation._in_phases(held.steps))
+            rows.add(operation._rows("out", held.like))
+        if len(rows) > 1:
+            raise CallError(
+                f"{operation._name}: expected the same number of tokens on every rank, but `out` "
+                f"has {' or '.join(map(str, sorted(rows)))} rows."
+            )
+        handle = operation._stream_of(held.like) if stream is None else stream_handle(stream)
+        self._group._launch(calls, handle)
+
+    def check(self) -> None:
+        for operation in self.ranks:
+            operation.check()
+
+    def reset(self) -> None:
+        for operation in self.ranks:
+            operation.reset()

@@ -1,0 +1,113 @@
+"""One operation's symmetric memory, and the word through which its kernels report a missing rank.
+
+It holds the state, a fingerprint of the layout, a table of addresses for each region, and the
+regions. Kernels get each part as a tensor, so their specs check the layout on every call.
+"""
+
+import ctypes
+import hashlib
+import math
+import struct
+from collections.abc import Mapping
+from typing import Any, NamedTuple
+
+from .._dtypes import DTYPES
+from .._errors import CallError, Error, listed
+from .._tensor import Tensor
+from ._groups import ALIGNMENT, Group
+
+PROTOCOL = 1
+_STATE_BYTES = _FINGERPRINT_BYTES = 16
+_MAPPED_EVERYWHERE = 3  # portable, and mapped into the device
+
+
+class MissingRankError(Error):
+    """A collective gave up waiting. `ranks` are those whose data did not come."""
+
+    def __init__(self, message: str, ranks: tuple[int, ...] = ()) -> None:
+        super().__init__(message)
+        self.ranks = ranks
+
+
+class Region(NamedTuple):
+    dtype: str
+    shape: tuple[int, ...]
+    empty: int = 0  # the word that it starts out full of
+
+    @property
+    def size(self) -> int:
+        size = math.prod(self.shape) * DTYPES[self.dtype].bits // 8
+        return -(-size // ALIGNMENT) * ALIGNMENT
+
+
+class Workspace:
+    def __init__(
+        self, group: Group, name: str, regions: Mapping[str, Region], first_number: int
+    ) -> None:
+        self._group, self._name, self._regions = group, name, regions
+        self._first_number, self._offsets = first_number, {}
+        size = ALIGNMENT * (1 + len(regions))
+        for key, region in regions.items():
+            self._offsets[key], size = size, size + region.size
+        self._memory = group._allocate(size)
+        self.has_multicast = bool(self._memory.multicast)
+        self._base, device = self._memory.addresses[group.rank], group._context.ordinal
+        self.state = Tensor(self._base, "i32", (4,), device=device)
+        self.tensors, self.tables = {}, {}
+        for place, (key, (dtype, shape, _)) in enumerate(regions.items(), 1):
+            self.tensors[key] = Tensor(self._base + self._offsets[key], dtype, shape, device=device)
+            table = self._base + place * ALIGNMENT
+            self.tables[key] = Tensor(table, "i64", (group.size + 1,), device=device)
+        host = self._call("cuMemHostAlloc", 4, _MAPPED_EVERYWHERE)
+        self._missing = ctypes.c_uint32.from_address(int(host))
+        self.alarm = int(self._call("cuMemHostGetDevicePointer", host, 0))
+        layout = repr((PROTOCOL, name, list(regions.items())))
+        self._fingerprint = hashlib.sha256(layout.encode()).digest()[:_FINGERPRINT_BYTES]
+        self.reset()
+        if group._ranks_start_together:
+            self._compare_layouts()
+
+    def _call(self, function: str, *args: Any) -> Any:
+        with self._group._context.made_current():
+            return self._group._context.cuda.call(function, *args, doing=self._name)
+
+    def _header(self) -> bytes:
+        parts = [struct.pack("<I12x", self._first_number) + self._fingerprint]
+        addresses, multicast = self._memory
+        for offset in self._offsets.values():
+            table = [base + offset for base in addresses] + [multicast and multicast + offset]
+            parts.append(struct.pack(f"<{len(table)}Q", *table))
+        return b"".join(part.ljust(ALIGNMENT, b"\0") for part in parts)
+
+    def reset(self) -> None:
+        self._group._meet()
+        header = ctypes.create_string_buffer(content := self._header(), len(content))
+        self._call("cuMemcpyHtoD", self._base, ctypes.addressof(header), len(content))
+        for key, region in self._regions.items():
+            self._call("cuMemsetD32", self.tensors[key].address, region.empty, region.size // 4)
+        self._missing.value = 0
+        self._group._meet()
+
+    def _compare_layouts(self) -> None:
+        found, differing = ctypes.create_string_buffer(_FINGERPRINT_BYTES), []
+        for rank, base in enumerate(self._memory.addresses):
+            self._call("cuMemcpyDtoH", ctypes.addressof(found), base + _STATE_BYTES, len(found))
+            if found.raw != self._fingerprint:
+                differing.append(rank)
+        if differing:
+            raise CallError(
+                f"{self._name}: rank {listed(differing, 16)} laid out its workspace differently "
+                f"from rank {self._group.rank}. Make the same operations, with the same arguments "
+                "and version, in the same order on every rank."
+            )
+
+    def check(self) -> None:
+        if mask := self._missing.value:
+            ranks = tuple(rank for rank in range(self._group.size) if mask >> rank & 1)
+            raise MissingRankError(
+                f"{self._name}: rank {self._group.rank} gave up waiting for rank "
+                f"{listed(ranks, 16)}, and its outputs hold NaN from that call on. Every rank must "
+                "make the same calls; if one is only slow, raise `timeout`. To go on, call reset() "
+                "on every rank.",
+                ranks,
+            )

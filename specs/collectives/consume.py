@@ -1,0 +1,199 @@
+"""The kernels that poll a Lamport mailbox: the copy, the relay and the all-reduces."""
+
+from typing import NamedTuple
+
+from cuda.bindings.driver import CUstream
+from cutlass import BFloat16, Float32, Int32, const_expr, cute
+
+from builder.device import lamport, pdl, peers, reductions, words
+from builder.device.epochs import Call, Link
+
+from common import (
+    FRAGMENT,
+    GENERATIONS,
+    THREADS,
+    launch_for_each_fragment,
+    own_place,
+    read,
+    rounded,
+    sum_of,
+    write,
+)
+
+STREAMS = 4
+
+
+def sender_of(mailbox: cute.Tensor, column: Int32, world: Int32) -> Int32 | int:
+    """In a mailbox of one source, each rank writes its share of the columns."""
+    return column // (mailbox.shape[3] // world) if mailbox.shape[1] == 1 else 0
+
+
+class Copy:
+    """Copies a mailbox of one source out, or adds up one of several."""
+
+    def __init__(self, sentinel: str) -> None:
+        self.sentinel = {"half": lamport.HALF, "word": lamport.WORD}[sentinel]
+
+    @cute.jit
+    def __call__(
+        self, out: cute.Tensor, mailbox: cute.Tensor, link: Link, ranks: Int32, stream: CUstream
+    ) -> None:
+        tokens, columns = out.shape
+        launch_for_each_fragment(self.kernel(out, mailbox, link, ranks), tokens, columns, stream)
+
+    @cute.kernel
+    def kernel(self, out: cute.Tensor, mailbox: cute.Tensor, link: Link, ranks: Int32) -> None:
+        token, column = own_place()
+        sender = sender_of(mailbox, column, ranks)
+        pdl.wait()
+        call = Call(link)
+        if column < out.shape[1]:
+            fragments, _ = lamport.receive(mailbox, call, token, column, self.sentinel, sender)
+            if const_expr(len(fragments) == 1):
+                words.store_pinned(words.address_of(out, token, column), fragments[0])
+            else:
+                write(lamport.total(fragments), out, token, column)
+            pdl.release()
+            lamport.restore(mailbox, call, token, column, self.sentinel)
+        call.close(GENERATIONS)
+
+
+class Relay:
+    """The middle of a two-shot all-reduce: adds up this rank's columns, and sends them to all."""
+
+    def __init__(self, transport: str) -> None:
+        self.transport = transport
+
+    @cute.jit
+    def __call__(
+        self,
+        like: cute.Tensor,
+        residual: cute.Tensor | None,
+        mailbox: cute.Tensor,
+        sums: cute.Tensor,
+        table: cute.Tensor,
+        link: Link,
+        stream: CUstream,
+    ) -> None:
+        kernel = self.kernel(residual, mailbox, sums, table, link)
+        launch_for_each_fragment(kernel, like.shape[0], mailbox.shape[3], stream)
+
+    @cute.kernel
+    def kernel(
+        self,
+        residual: cute.Tensor | None,
+        mailbox: cute.Tensor,
+        sums: cute.Tensor,
+        table: cute.Tensor,
+        link: Link,
+    ) -> None:
+        token, column = own_place()
+        in_row = link.rank * mailbox.shape[3] + column
+        send = peers.Everyone(table, self.transport).store
+        pdl.wait()
+        call = Call(link)
+        if column < mailbox.shape[3]:
+            addend = None if const_expr(residual is None) else read(residual, token, in_row)
+            fragments, arrived = lamport.receive(mailbox, call, token, column, lamport.HALF)
+            total = lamport.total(fragments)
+            result = words.from_floats(
+                total if const_expr(addend is None) else total + addend, BFloat16
+            )
+            offset = lamport.offset_in(sums, call, 0, token, in_row)
+            if arrived:
+                send(offset, lamport.without_negative_zeros(result))
+            pdl.release()
+            lamport.restore(mailbox, call, token, column, lamport.HALF)
+
+
+class Residual(NamedTuple):
+    residual: cute.Tensor | None  # None where the relay has added it
+    residual_out: cute.Tensor
+
+    def read(self, token: Int32, column: Int32) -> list[cute.TensorSSA]:
+        return [] if self.residual is None else [read(self.residual, token, column)]
+
+    def mix(
+        self, total: cute.TensorSSA, held: list[cute.TensorSSA], token: Int32, column: Int32
+    ) -> cute.TensorSSA:
+        values = rounded(total + held[0] if held else total)
+        write(values, self.residual_out, token, column)
+        return values
+
+
+class HyperConnection(NamedTuple):
+    streams: cute.Tensor
+    post: cute.Tensor
+    comb: cute.Tensor
+    pre: cute.Tensor
+    streams_out: cute.Tensor
+
+    def read(self, token: Int32, column: Int32) -> list[cute.TensorSSA]:
+        """The streams, the rows of `comb`, `post` and `pre`."""
+        held = [read(self.streams, token, stream, column) for stream in range(STREAMS)]
+        held += [read(self.comb, token, stream) for stream in range(STREAMS)]
+        return [*held, read(self.post, token), read(self.pre, token)]
+
+    def mix(
+        self, total: cute.TensorSSA, held: list[cute.TensorSSA], token: Int32, column: Int32
+    ) -> cute.TensorSSA:
+        streams, comb, (post, pre) = held[:STREAMS], held[STREAMS:-2], held[-2:]
+        total, weighted = rounded(total), []
+        for target in range(STREAMS):
+            mixed = total * post[target]
+            for stream, row in zip(streams, comb, strict=True):
+                mixed = mixed + stream * row[target]
+            mixed = rounded(mixed)
+            write(mixed, self.streams_out, token, target, column)
+            weighted.append(mixed * pre[target])
+        return rounded(sum(weighted[1:], weighted[0]))
+
+
+@cute.kernel
+def norm_kernel(
+    fusion: Residual | HyperConnection,
+    weight: cute.Tensor,
+    out: cute.Tensor,
+    eps: Float32,
+    weight_offset: Float32,
+    mailbox: cute.Tensor,
+    link: Link,
+    ranks: Int32,
+) -> None:
+    reducer = reductions.ClusterReducer(reductions.SUM, cute.arch.grid_dim()[0], THREADS)
+    token, column = own_place()
+    sender, per_element = sender_of(mailbox, column, ranks), 1 / Float32(out.shape[1])
+    pdl.wait()
+    call = Call(link)
+    held, gain = fusion.read(token, column), read(weight, column)
+    fragments, _ = lamport.receive(mailbox, call, token, column, lamport.HALF, sender)
+    pdl.release()
+    values = fusion.mix(lamport.total(fragments), held, token, column)
+    (squares,) = reducer.reduce((sum_of(values * values),))
+    inverse_rms = cute.math.rsqrt(squares * per_element + eps)
+    write(values * inverse_rms * (gain + weight_offset), out, token, column)
+    lamport.restore(mailbox, call, token, column, lamport.HALF)
+    call.close(GENERATIONS)
+
+
+@cute.jit
+def reduce_and_norm(
+    fusion: Residual | HyperConnection,
+    weight: cute.Tensor,
+    out: cute.Tensor,
+    eps: Float32,
+    weight_offset: Float32,
+    mailbox: cute.Tensor,
+    link: Link,
+    ranks: Int32,
+    stream: CUstream,
+) -> None:
+    """One cluster for each token."""
+    tokens, blocks = out.shape[0], out.shape[1] // (FRAGMENT * THREADS)
+    norm_kernel(fusion, weight, out, eps, weight_offset, mailbox, link, ranks).launch(
+        grid=(blocks, tokens, 1),
+        block=(THREADS, 1, 1),
+        cluster=(blocks, 1, 1),
+        stream=stream,
+        use_pdl=True,
+    )

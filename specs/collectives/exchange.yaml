@@ -1,0 +1,214 @@
+# Sends this rank's heads of the queries to every rank.
+name: query_send
+entry: gathers.py:Send
+targets: [sm_90a, sm_100a]
+matrix:
+  protocol: [1]
+  world: [2, 4, 8, 16]
+  transport: [peers, multicast]
+  dtype: [bf16, f16, f8e4m3]
+default_build: [sm == 90, world <= 8, transport == 'peers' or world == 8, dtype == bf16]
+init: {transport: transport}
+dims:
+  t: {min: 0}
+  h: {}
+  d: {multiple_of: 128 // bits(dtype)}
+  capacity: {}
+  row_words: {multiple_of: 4}
+when: [t <= capacity, 32 * row_words == h * d * bits(dtype)]
+args:
+  x: {input: dtype, shape: [t, h, d], strides: [_, d, 1]}
+  buffers:
+    struct: exchange.py:Buffers
+    fields:
+      signals: {inout: i32, shape: [2, world]}
+      payload: {inout: i32, shape: [2, world, capacity, row_words]}
+      table:   {input: i64, shape: [world + 1]}
+  link:
+    struct: builder.device.epochs:Link
+    fields:
+      state:   {inout: i32, shape: [4], align: 16}
+      alarm:   {pointer: i32}
+      timeout: {scalar: i64, min: 0}
+      rank:    {scalar: i32, min: 0, max: world - 1}
+  stream: stream
+---
+# Waits for all ranks' heads, and lays them side by side.
+name: query_collect
+entry: gathers.py:collect_queries
+targets: [sm_90a, sm_100a]
+matrix:
+  protocol: [1]
+  world: [2, 4, 8, 16]
+  dtype: [bf16, f16, f8e4m3]
+default_build: [sm == 90, world <= 8, dtype == bf16]
+dims:
+  t: {min: 0}
+  h: {multiple_of: world}
+  d: {multiple_of: 128 // bits(dtype)}
+  capacity: {}
+  row_words: {multiple_of: 4}
+when: [t <= capacity, 32 * row_words * world == h * d * bits(dtype)]
+args:
+  out: {output: dtype, shape: [t, h, d], strides: [_, d, 1]}
+  buffers:
+    struct: exchange.py:Buffers
+    fields:
+      signals: {inout: i32, shape: [2, world]}
+      payload: {inout: i32, shape: [2, world, capacity, row_words]}
+      table:   {input: i64, shape: [world + 1]}
+  link:
+    struct: builder.device.epochs:Link
+    fields:
+      state:   {inout: i32, shape: [4], align: 16}
+      alarm:   {pointer: i32}
+      timeout: {scalar: i64, min: 0}
+      rank:    {scalar: i32, min: 0, max: world - 1}
+  stream: stream
+---
+# Sends this rank's rows of KV to every rank.
+name: kv_send
+entry: gathers.py:Send
+targets: [sm_90a, sm_100a]
+matrix:
+  protocol: [1]
+  world: [2, 4, 8, 16]
+  transport: [peers, multicast]
+  dtype: [bf16, f16, f8e4m3]
+default_build: [sm == 90, world <= 8, transport == 'peers' or world == 8, dtype == bf16]
+init: {transport: transport}
+dims:
+  t: {min: 0}
+  d: {multiple_of: 128 // bits(dtype)}
+  capacity: {}
+  row_words: {multiple_of: 4}
+when: [t <= capacity, 32 * row_words == d * bits(dtype)]
+args:
+  x: {input: dtype, shape: [t, d], strides: [_, 1], large: true}
+  buffers:
+    struct: exchange.py:Buffers
+    fields:
+      signals: {inout: i32, shape: [2, world]}
+      payload: {inout: i32, shape: [2, world, capacity, row_words]}
+      table:   {input: i64, shape: [world + 1]}
+  link:
+    struct: builder.device.epochs:Link
+    fields:
+      state:   {inout: i32, shape: [4], align: 16}
+      alarm:   {pointer: i32}
+      timeout: {scalar: i64, min: 0}
+      rank:    {scalar: i32, min: 0, max: world - 1}
+  stream: stream
+---
+# Waits for all ranks' rows, and lays them one after another.
+name: kv_collect
+entry: gathers.py:collect_rows
+targets: [sm_90a, sm_100a]
+matrix:
+  protocol: [1]
+  world: [2, 4, 8, 16]
+  dtype: [bf16, f16, f8e4m3]
+default_build: [sm == 90, world <= 8, dtype == bf16]
+dims:
+  t: {min: 0, multiple_of: world}
+  d: {multiple_of: 128 // bits(dtype)}
+  capacity: {}
+  row_words: {multiple_of: 4}
+when: [t <= capacity * world, 32 * row_words == d * bits(dtype)]
+args:
+  out: {output: dtype, shape: [t, d], strides: [_, 1], large: true}
+  buffers:
+    struct: exchange.py:Buffers
+    fields:
+      signals: {inout: i32, shape: [2, world]}
+      payload: {inout: i32, shape: [2, world, capacity, row_words]}
+      table:   {input: i64, shape: [world + 1]}
+  link:
+    struct: builder.device.epochs:Link
+    fields:
+      state:   {inout: i32, shape: [4], align: 16}
+      alarm:   {pointer: i32}
+      timeout: {scalar: i64, min: 0}
+      rank:    {scalar: i32, min: 0, max: world - 1}
+  stream: stream
+---
+# Sends each rank its heads of this rank's partial attention output, with their log-sum-exp.
+name: attention_send
+entry: merge.py:send
+targets: [sm_90a, sm_100a]
+matrix:
+  protocol: [1]
+  world: [2, 4, 8, 16]
+  dtype: [bf16, f16]
+  lse_dtype: [f32, bf16, f16]
+  ragged: [false, true]
+default_build: [sm == 90, world <= 8, dtype == bf16, lse_dtype == f32]
+dims:
+  t: {min: 0}
+  h: {}
+  sequence_count: {}
+  lse_pitch: {multiple_of: 1}
+  lse_step: {multiple_of: 1}
+  d: {multiple_of: 128 // bits(dtype)}
+  capacity: {}
+  row_words: {multiple_of: 4}
+when: [t <= capacity, 2 * row_words == h * d]
+args:
+  x:   {input: dtype, shape: [t, h * world, d], strides: [_, _, 1]}
+  lse: {input: lse_dtype, shape: [t, h * world], strides: [lse_pitch, lse_step], align: bits(lse_dtype) // 8}
+  sequences:
+    if: ragged
+    struct: merge.py:Sequences
+    fields:
+      lengths: {input: i32, shape: [sequence_count]}
+      starts:  {input: i32, shape: [sequence_count + 1]}
+  to_base_2: {scalar: f32}
+  levels:    {inout: f32, shape: [2, world, capacity, h]}
+  buffers:
+    struct: exchange.py:Buffers
+    fields:
+      signals: {inout: i32, shape: [2, world]}
+      payload: {inout: i32, shape: [2, world, capacity, row_words]}
+      table:   {input: i64, shape: [world + 1]}
+  link:
+    struct: builder.device.epochs:Link
+    fields:
+      state:   {inout: i32, shape: [4], align: 16}
+      alarm:   {pointer: i32}
+      timeout: {scalar: i64, min: 0}
+      rank:    {scalar: i32, min: 0, max: world - 1}
+  stream: stream
+---
+# Waits for all ranks' parts of this rank's heads, and merges them.
+name: attention_merge
+entry: merge.py:merge
+targets: [sm_90a, sm_100a]
+matrix:
+  protocol: [1]
+  world: [2, 4, 8, 16]
+  dtype: [bf16, f16]
+default_build: [sm == 90, world <= 8, dtype == bf16]
+dims:
+  t: {min: 0}
+  h: {}
+  d: {multiple_of: 128 // bits(dtype)}
+  capacity: {}
+  row_words: {multiple_of: 4}
+when: [t <= capacity, 2 * row_words == h * d]
+args:
+  out:    {output: dtype, shape: [t, h, d], strides: [_, _, 1]}
+  levels: {inout: f32, shape: [2, world, capacity, h]}
+  buffers:
+    struct: exchange.py:Buffers
+    fields:
+      signals: {inout: i32, shape: [2, world]}
+      payload: {inout: i32, shape: [2, world, capacity, row_words]}
+      table:   {input: i64, shape: [world + 1]}
+  link:
+    struct: builder.device.epochs:Link
+    fields:
+      state:   {inout: i32, shape: [4], align: 16}
+      alarm:   {pointer: i32}
+      timeout: {scalar: i64, min: 0}
+      rank:    {scalar: i32, min: 0, max: world - 1}
+  stream: stream

@@ -1,0 +1,106 @@
+"""The first kernel of a Lamport collective: it sends this rank's contribution."""
+
+from typing import NamedTuple
+
+import cutlass
+from cuda.bindings.driver import CUstream
+from cutlass import BFloat16, Float32, Int32, const_expr, cute
+
+from builder.device import cluster, lamport, pdl, peers, words
+from builder.device.epochs import Call, Link
+
+from common import FRAGMENT, launch_for_each_fragment, own_place, read, to_one
+
+MOST_ROUTES = 16
+
+
+class Routes(NamedTuple):
+    """How the rows of the experts make up each token."""
+
+    indices: cute.Tensor
+    weights: cute.Tensor
+    shared: cute.Tensor | None
+    scale: Float32
+
+
+@cute.jit
+def finalize(rows: cute.Tensor, routes: Routes, token: Int32, column: Int32) -> tuple[Int32, ...]:
+    """Each lane reads one route, and then all of a token's rows are asked for at once."""
+    lane, index, weight = cute.arch.lane_idx(), Int32(-1), Float32(0)
+    if lane < routes.indices.shape[1]:
+        index = routes.indices[token, lane]
+        weight = routes.scale * Float32(routes.weights[token, lane])
+    if index < 0 or index >= rows.shape[0]:  # Dropped: even a weight of NaN must not count.
+        index, weight = Int32(-1), Float32(0)
+    shared = None if const_expr(routes.shared is None) else read(routes.shared, token, column)
+    held, total = cute.make_rmem_tensor((4, MOST_ROUTES), Int32), cute.make_rmem_tensor(8, Float32)
+    held.fill(0)
+    for route in cutlass.range_constexpr(MOST_ROUTES):
+        (row,) = cluster.shuffle([index], route)
+        if row >= 0:
+            fragment = words.load_pinned(words.address_of(rows, row, column))
+            held[0, route], held[1, route], held[2, route], held[3, route] = fragment
+    total.fill(0)
+    for route in cutlass.range_constexpr(MOST_ROUTES):
+        factor = cute.arch.shuffle_sync(weight, route)
+        values = words.to_floats([held[word, route] for word in range(4)], BFloat16)
+        for element in cutlass.range_constexpr(FRAGMENT):
+            total[element] = cute.math.fma(factor, values[element], total[element])
+    sums = total.load() if const_expr(shared is None) else total.load() + shared
+    return words.from_floats(sums, BFloat16)
+
+
+def count_tokens(x: cute.Tensor, routes: Routes | None) -> Int32:
+    return (x if routes is None else routes.indices).shape[0]
+
+
+class Publish:
+    """`to` is "everyone", into this rank's source; "owners", each its share of the columns; or
+    "columns", into this rank's columns of everyone's one source."""
+
+    def __init__(self, to: str, transport: str) -> None:
+        self.to, self.transport = to, transport
+
+    @cute.jit
+    def __call__(
+        self,
+        x: cute.Tensor,
+        routes: Routes | None,
+        mailbox: cute.Tensor,
+        table: cute.Tensor,
+        link: Link,
+        stream: CUstream,
+    ) -> None:
+        kernel = self.kernel(x, routes, mailbox, table, link)
+        launch_for_each_fragment(kernel, count_tokens(x, routes), x.shape[1], stream)
+
+    @cute.kernel
+    def kernel(
+        self,
+        x: cute.Tensor,
+        routes: Routes | None,
+        mailbox: cute.Tensor,
+        table: cute.Tensor,
+        link: Link,
+    ) -> None:
+        token, column = own_place()
+        inside, source, target = column < x.shape[1], link.rank, column
+        column = cutlass.min(column, x.shape[1] - FRAGMENT)
+        if const_expr(self.to == "owners"):
+            owner, target = column // mailbox.shape[3], column % mailbox.shape[3]
+            send = to_one(peers.address_at(table, owner))
+        else:
+            send = peers.Everyone(table, self.transport).store
+        if const_expr(self.to == "columns"):
+            source, target = 0, link.rank * x.shape[1] + column
+        pdl.wait()
+        pdl.release()
+        call = Call(link, opens=True)
+        if const_expr(routes is None):
+            fragment = words.load_pinned(words.address_of(x, token, column))
+        else:
+            fragment = finalize(x, routes, token, column)
+        offset = lamport.offset_in(mailbox, call, source, token, target)
+        if inside and call.sound:
+            send(offset, lamport.without_negative_zeros(fragment))
+        call.announce()

@@ -1,0 +1,200 @@
+"""runtime.collectives on a simulated driver: what it launches, and what it refuses."""
+
+import re
+import shutil
+import textwrap
+
+import pytest
+
+from runtime import collectives
+from tests.support.commands import ROOT, run_builder, run_script
+from tests.support.simulated_gpu import compile_simulator
+
+PRELUDE = """
+import ctypes, sys
+import pytest
+from tests.support import simulated_gpu
+gpu = simulated_gpu.install(sys.argv[1])
+import runtime
+from runtime import collectives
+from runtime.collectives import *
+from tests.support.arrays import raw
+
+bundle = runtime.load(sys.argv[2])
+group = SimulatedGroup(4)
+stream = group._make("Stream", 0)
+refused = lambda words, kind=runtime.CallError: pytest.raises(kind, match=words)
+
+def launched():
+    grids = [launch.grid for launch in gpu.executed]
+    gpu.executed.clear()
+    return grids
+
+def addresses(size=1 << 26, ranks=8):
+    return [int(group._call("cuMemAlloc", size)) for _ in range(ranks)]
+"""
+
+
+@pytest.fixture(scope="module")
+def run(tmp_path_factory, default_bundle):
+    simulator = compile_simulator(tmp_path_factory.mktemp("simulator"))
+    return lambda script, bundle=default_bundle: run_script(
+        PRELUDE + textwrap.dedent(script), simulator, bundle
+    )
+
+
+def test_the_number_of_tokens_picks_one_shot_or_two(run):
+    run("""
+        op = group.create(AllReduce, bundle, hidden=7168, capacity=128).ranks[1]
+        for m, blocks in [(64, [7, 7]), (65, [7, 2, 7]), (0, [])]:
+            op(raw("bf16", m, 7168), raw("bf16", m, 7168), stream=stream)
+            assert launched() == [(count, m, 1) for count in blocks]
+        assert "torch" not in sys.modules
+    """)
+
+
+def test_every_operation_lays_out_what_its_kernels_expect(run):
+    run("""
+        def rows(*shape, dtype="bf16"):
+            return raw(dtype, 3, *shape)
+
+        x, weight, four = rows(5120), raw("bf16", 5120), rows(4, dtype="f32")
+        routed = Routed(raw("bf16", 9, 5120), rows(6, dtype="i32"), rows(6, dtype="f32"), x)
+        mix = rows(4, 5120), rows(4, 5120), four, rows(4, 4, dtype="f32"), four
+        tail = rows(3584), rows(7168), raw("bf16", 3584), raw("bf16", 1792, 3584), rows(7168)
+        wide, heads = {"hidden": 5120}, {"heads": 2, "head_dim": 512}
+        for kind, options, arguments, kernels in [
+            (AllGather, wide, (rows(1280), x), 2),
+            (AllReduce, wide, (routed, x), 2),
+            (AllReduceNorm, wide | {"one_shot_tokens": 0}, (routed, weight, x, x, x), 3),
+            (AllReduceMix, wide, (x, weight, x, *mix), 2),
+            (LatentTail, {}, tail, 4),
+            (QueryGather, heads, (rows(2, 512), rows(8, 512)), 2),
+            (KVGather, {"width": 576}, (rows(576), raw("bf16", 12, 576)), 2),
+            (AttentionMerge, heads, (rows(8, 512), rows(8, dtype="f32"), rows(2, 512)), 2),
+        ]:
+            group.create(kind, bundle, capacity=5, **options)(*arguments, stream=stream)
+            assert len(launched()) == 4 * kernels, kind
+    """)
+
+
+def test_a_bad_call_launches_nothing_whichever_kernel_would_refuse_it(run):
+    run("""
+        ops = group.create(AllReduceNorm, bundle, hidden=5120, capacity=8)
+        x, weight = raw("bf16", 8, 5120), raw("bf16", 5120)
+        good = {"x": x, "weight": weight, "out": x, "residual": x, "residual_out": x}
+        good["stream"] = stream
+        for changes, words in [
+            ({"x": raw("bf16", 9, 5120)}, "at most the capacity of 8 tokens, got 9"),
+            ({"x": raw("bf16", 7, 5120)}, "out: expected 7 rows"),
+            ({"x": raw("bf16", 8, 4096)}, "AllReduceNorm: lamport_publish"),
+            ({"x": None}, "x: expected a tensor"),
+            ({"x": raw("f16", 8, 5120)}, "expected bf16, got f16"),
+            ({"weight": raw("f32", 5120)}, "expected bf16, got f32"),
+            ({"residual": None}, "residual"),
+            ({"residual_out": raw("bf16", 8, 5120, strides=(1, 8))}, "strides"),
+            ({"eps": -1.0}, "eps"),
+            ({"stream": None}, "Pass stream="),
+            ({"stream": "main"}, "stream"),
+        ]:
+            for call in (ops, ops.ranks[0]):
+                with refused(words):
+                    call(**good | changes)
+        for last, words in [([], "each of the 4 ranks"), ([raw("f16", 8, 5120)], "f16")]:
+            with refused(words):
+                ops(**good | {"x": [x] * 3 + last})
+        short = [x] * 3 + [raw("bf16", 2, 5120)]
+        with refused("same number of tokens"):
+            ops(**good | dict.fromkeys(("x", "out", "residual", "residual_out"), short))
+        assert launched() == []
+        group.close()
+        with refused("closed"):
+            ops(**good)
+    """)
+
+
+def test_bad_options_are_refused(run):
+    run("""
+        for kind, options, words in [
+            (AllReduceNorm, {"hidden": 5000}, "hidden: expected a multiple of 1024"),
+            (AllGather, {"hidden": 48}, "a multiple of 32"),
+            (AllReduce, {"hidden": 64, "capacity": 0}, "capacity"),
+            (AllReduce, {"hidden": 64, "timeout": float("inf")}, "timeout"),
+            (AllReduce, {"hidden": 64, "transport": "nvls"}, "transport"),
+            (AllReduce, {"hidden": 64, "transport": "multicast"}, "no multicast address"),
+            (LatentTail, {"capacity": 129}, "from 1 to 128"),
+            (KVGather, {"width": 8, "dtype": "f32"}, "dtype"),
+            (QueryGather, {"heads": 1, "head_dim": 12}, "head_dim"),
+        ]:
+            with refused(words):
+                group.create(kind, bundle, **{"capacity": 4} | options)
+        with refused("among 2, 4, 8, 16"):
+            SimulatedGroup(3)
+        with refused("group.create"):
+            AllReduce(bundle, group, hidden=64, capacity=1)
+        with refused("with --full", runtime.BundleError):
+            SimulatedGroup(16).create(AllReduce, bundle, hidden=128, capacity=1)
+    """)
+
+
+def test_the_alarm_names_the_ranks_until_a_reset(run):
+    run("""
+        op, x = group.create(AllReduce, bundle, hidden=64, capacity=1).ranks[0], raw("bf16", 1, 64)
+        ctypes.c_uint32.from_address(op._workspace.alarm).value = 0b1010
+        for attempt in (op.check, op.check, lambda: op(x, x, stream=stream)):
+            with refused("rank 0 gave up waiting for rank 1, 3.*reset", MissingRankError) as caught:
+                attempt()
+            assert caught.value.ranks == (1, 3) and launched() == []
+        op.reset()
+        op(x, x, stream=stream)
+        assert len(launched()) == 2
+    """)
+
+
+def test_plain_addresses_choose_the_transport_and_are_checked(run):
+    run("""
+        def make(bases, size=1 << 26, multicast=0, mirrored=True, **options):
+            def barrier():  # The other ranks have made the same operation.
+                for base in bases[1:] if mirrored else ():
+                    ctypes.memmove(base, bases[0], 32)
+
+            own = AddressGroup(0, bases, size, barrier, multicast=multicast)
+            return AllReduce(bundle, own, hidden=1024, capacity=32, **options)
+
+        bases = addresses()
+        assert make(bases).transport == "peers"
+        assert make(bases, multicast=1 << 40, transport="peers").transport == "peers"
+        assert make(bases[:2], multicast=1 << 40).transport == "peers"  # not in the default build
+        op = make(bases, multicast=1 << 40)
+        table, box = op._workspace.tables["sums"], op._workspace.tensors["sums"]
+        expected = [base + box.address - bases[0] for base in (*bases, 1 << 40)]
+        assert op.transport == "multicast"
+        assert gpu.view(table.address, 9, ctypes.c_int64)[:] == expected
+        with refused(r"Give the group at least \\d+"):
+            make(bases, size=4096)
+        with refused("rank 1 laid out its workspace differently"):
+            make(addresses(ranks=2), mirrored=False)
+        with refused("overlap"):
+            make([bases[0], bases[0] + 256])
+        with refused("multiple of 256"):
+            make([bases[0], bases[1] + 16])
+    """)
+
+
+def test_a_bundle_of_another_protocol_or_without_the_kernels_is_refused(run, tmp_path):
+    specs = shutil.copytree(ROOT / "specs/collectives", tmp_path / "specs")
+    text = (specs / "lamport.yaml").read_text()
+    (specs / "lamport.yaml").write_text(text.replace("protocol: [1]", "protocol: [2]"))
+    run_builder("build", specs, "--only", "lamport_copy", "--out", tmp_path / "other")
+    script = """
+        with refused("for protocol 1.*one of 2", runtime.BundleError):
+            group.create(AllGather, bundle, hidden=64, capacity=1)
+        with refused("no kernel kv_collect", runtime.BundleError):
+            group.create(KVGather, bundle, width=64, capacity=1)
+    """
+    run(script, tmp_path / "other")
+
+
+def test_every_public_name_is_documented():
+    text = (ROOT / "docs/collectives.md").read_text()
+    assert [name for name in collectives.__all__ if not re.search(rf"`{name}\b", text)] == []

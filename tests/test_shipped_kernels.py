@@ -1,0 +1,142 @@
+"""What can be shown of specs/ and builder.device with no GPU: coverage, launches and PTX."""
+
+import ast
+import re
+
+import pytest
+
+import runtime
+from tests.support.arrays import raw
+from tests.support.commands import ROOT, run_builder
+
+H100 = runtime.Device("sm_90", sm_count=132)
+LIBRARY = sorted((ROOT / "builder/device").glob("[a-z]*.py"))
+
+
+@pytest.fixture(scope="module")
+def bundle(default_bundle):
+    return runtime.load(default_bundle)
+
+
+def row_arguments(name, dtype, m, n):
+    if name == "cross_entropy":
+        return raw(dtype, m, n), raw("i64", m), raw("f32", m)
+    return raw(dtype, m, n), *([raw(dtype, n)] if "norm" in name else []), raw(dtype, m, n)
+
+
+@pytest.mark.parametrize("name", ["rmsnorm", "layernorm", "softmax", "cross_entropy"])
+@pytest.mark.parametrize("device", ["sm_80", "sm_86", "sm_90", "sm_100"])
+@pytest.mark.parametrize("dtype", ["bf16", "f16", "f32"])
+def test_the_default_build_takes_any_width_on_any_target(bundle, name, device, dtype):
+    for n in (1, 8, 255, 4096, 4104, 8192, 8200, 50_257, 262_144, 1 << 20, 1 << 24):
+        for m in (1, 100, 40_000):
+            (launch,) = (
+                bundle[name].explain(*row_arguments(name, dtype, m, n), device=device).launches
+            )
+            assert launch.grid[0] * launch.block[1] >= m
+            assert launch.pdl == (device not in ("sm_80", "sm_86"))
+            assert launch.cluster in (None, (1, launch.grid[1], 1)) and launch.grid[1] <= 16
+            if n == 262_144:
+                assert (launch.cluster is not None) == launch.pdl
+
+
+@pytest.mark.parametrize(
+    ("sizes", "tile", "grid"),
+    [
+        ((1, 896, 3584), [16, 64], (8, 14, 1)),
+        ((17, 4096, 4096), [32, 64], (2, 64, 1)),
+        ((128, 64, 64), [128, 64], (1, 1, 1)),
+        ((128, 14336, 4096), [128, 128], (1, 1, 112)),
+        ((4096, 4096, 4096), [128, 256], (2, 1, 66)),
+    ],
+)
+def test_gemm_picks_its_form_from_the_sizes(bundle, sizes, tile, grid):
+    m, n, k = sizes
+    why = bundle["gemm"].explain(raw("f16", m, k), raw("f16", n, k), raw("f16", m, n), device=H100)
+    assert list(why.variant.params["tile"]) == tile and why.launches[0].grid == grid
+    assert not why.variant.params["early_weight"]
+
+
+def test_split_k_refuses_a_workspace_that_is_too_small(bundle):
+    given = raw("bf16", 16, 4096), raw("bf16", 128, 4096), raw("bf16", 16, 128)
+    taken = [
+        bundle["gemm_split_k"].supports(*given, raw("f32", n), device=H100) for n in (2055, 2056)
+    ]
+    assert taken == [False, True]
+
+
+def ptx_of(folder, specs, name, target, *settings):
+    flags = [f"--variant={setting}" for setting in settings] or ["--out", folder / "bundle"]
+    options = ["--only", name, "--target", target, "--ptx", folder / "ptx"]
+    run_builder("build", ROOT / specs, *options, *flags)
+    return [path.read_text() for path in (folder / "ptx").rglob("*.ptx")]
+
+
+@pytest.mark.parametrize(
+    ("name", "instruction"),
+    [
+        ("gather4", r"cp\.async\.bulk\.tensor\.2d\S*tile::gather4"),
+        ("read_tensor_memory", r"tcgen05\.ld\."),
+    ],
+)
+def test_the_blackwell_functions_emit_their_instructions(tmp_path, name, instruction):
+    (ptx,) = ptx_of(tmp_path, "tests/device", name, "sm_100a")
+    assert re.search(instruction, ptx)
+
+
+def test_every_test_kernel_of_the_library_builds(build_once):
+    assert len(runtime.load(build_once("device", ROOT / "tests/device"))) == 11
+
+
+SENDERS = {
+    "lamport_publish": ["routing=null"],
+    "all_reduce_relay": [],
+    "tail_collect": [],
+    "query_send": ["dtype=bf16"],
+    "kv_send": ["dtype=bf16"],
+}
+
+
+@pytest.mark.parametrize("target", ["sm_90a", "sm_100a"])
+@pytest.mark.parametrize("name", SENDERS)
+def test_multicast_variants_use_multimem(tmp_path, name, target):
+    settings = ["world=8", "transport=multicast", *SENDERS[name]]
+    texts = ptx_of(tmp_path, "specs/collectives", name, target, *settings)
+    assert texts and all("multimem.st.relaxed.sys.global.v4.f32" in ptx for ptx in texts)
+    assert all(("multimem.st.release.sys" in ptx) == name.endswith("_send") for ptx in texts)
+
+
+@pytest.mark.parametrize("transport", ["multicast", "peers"])
+def test_only_the_multicast_projection_uses_multimem(tmp_path, transport):
+    settings = ["world=8", f"transport={transport}", "rows=16", "early_weight=false"]
+    (ptx,) = ptx_of(tmp_path, "specs/gemm", "tail_project", "sm_90a", *settings)
+    assert ("multimem.st.relaxed.sys.global.f32" in ptx) == (transport == "multicast")
+
+
+@pytest.mark.parametrize(("count", "kind"), [(1, "f32"), (2, "v2.f32"), (4, "v4.f32")])
+def test_multimem_stores_come_in_three_sizes(tmp_path, count, kind):
+    settings = [f"count={count}", "multicast=true"]
+    (ptx,) = ptx_of(tmp_path, "tests/device", "copy_words", "sm_100a", *settings)
+    assert f"multimem.st.relaxed.sys.global.{kind} " in ptx
+
+
+def exports(path):
+    body = ast.parse(path.read_text()).body
+    lists = [
+        n.value
+        for n in body
+        if isinstance(n, ast.Assign) and ast.unparse(n.targets[0]) == "__all__"
+    ]
+    return ast.literal_eval(lists[0])
+
+
+@pytest.mark.parametrize("path", LIBRARY, ids=lambda path: path.stem)
+def test_every_export_is_on_the_reference_page_and_used_by_a_kernel(path):
+    section = (
+        (ROOT / "docs/device.md").read_text().partition(f"### `{path.stem}`")[2].partition("\n#")[0]
+    )
+    users = [*(ROOT / "specs").rglob("*.py"), *(ROOT / "tests/device").glob("*.*"), *LIBRARY]
+    code = "".join(user.read_text() for user in users if user != path)
+    for name in exports(path):
+        assert re.search(rf"`{name}\b", section), name
+        assert re.search(rf"{path.stem}\.{name}\b|{path.stem} import .*\b{name}\b", code), name

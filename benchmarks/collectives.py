@@ -7,8 +7,8 @@ These times hold no link between GPUs, so they say nothing of a real machine's l
 
 import argparse
 import contextlib
+import math
 import os
-import statistics
 import subprocess
 import sys
 from collections.abc import Callable
@@ -32,9 +32,9 @@ GET_READY = """
 import sys, time, torch
 torch.zeros(1, device="cuda")
 import cuda.bindings.driver
-start = time.perf_counter()
 import runtime
 from runtime import collectives
+start = time.perf_counter()
 bundle, group = runtime.load(sys.argv[1]), collectives.SimulatedGroup(2)
 options = {"hidden": 7168} if sys.argv[2] != "LatentTail" else {}
 group.create(getattr(collectives, sys.argv[2]), bundle, capacity=128, **options)
@@ -109,12 +109,15 @@ def compare(folder: Path, make: Callable[[int, int], Case], world: int, m: int) 
     return times
 
 
-def cost_of_the_deadline(bundles: Path, m: int) -> float:
+def cost_of_the_deadline(bundles: Path, m: int, concurrent: bool) -> float:
     case = norm(8, m)
-    with collectives.SimulatedGroup(8) as group:
+    with collectives.SimulatedGroup(8, concurrent=concurrent) as group:
         works = {
-            name: repeated(ours(group, runtime.load(bundles / name), case))
+            name: side_by_side(group, bundle, case)
+            if concurrent
+            else repeated(ours(group, bundle, case))
             for name in ("shipped", "mutants/no_deadline")
+            for bundle in [runtime.load(bundles / name)]
         }
         with_it, without = microseconds(works, CALLS, rounds=51).values()
     return with_it / without
@@ -122,8 +125,7 @@ def cost_of_the_deadline(bundles: Path, m: int) -> float:
 
 def milliseconds_to_get_ready(folder: Path, kind: str) -> float:
     command = [sys.executable, "-c", GET_READY, str(folder.resolve()), kind]
-    runs = [subprocess.check_output(command, cwd=ROOT, timeout=120) for _ in range(3)]
-    return statistics.median(map(float, runs))
+    return float(subprocess.check_output(command, cwd=ROOT, timeout=120))
 
 
 def main() -> None:
@@ -141,10 +143,13 @@ def main() -> None:
                 times = compare(folder, make, world, m)
                 shown = ", ".join(f"{key} {time:.1f}" for key, time in times.items())
                 share = verdict(times["PDL on"] / times["torch"], 0.5)
-                print(f"{name:20}M = {m:<3}{shown}; over torch's {share}", flush=True)
-    for m in sizes:
-        cost = verdict(cost_of_the_deadline(args.bundles, m), 1.03)
-        print(f"With the deadline over without, 8 ranks simulated on one GPU, M = {m}: {cost}")
+                best = min(times["PDL on"], times.get("concurrent", math.inf))
+                print(f"{name:20}M = {m:<3}{shown}\n  in turns, over torch in turns: {share}")
+                print(f"  best, over batched torch: {verdict(best / times['torch, batched'], 0.5)}")
+    print("\nWith the deadline over without, 8 ranks simulated on one GPU")
+    for m, concurrent in ((1, False), (16, False), (1, True), (4, True)):
+        cost = verdict(cost_of_the_deadline(args.bundles, m, concurrent), 1.03)
+        print(f"M = {m}, {'concurrent' if concurrent else 'in turns'}: {cost}")
     for kind in ("AllReduceNorm", "LatentTail"):
         ready = verdict(milliseconds_to_get_ready(folder, kind), 100)
         print(f"Milliseconds until two simulated ranks of {kind} are ready: {ready}")

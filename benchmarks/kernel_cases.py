@@ -132,6 +132,18 @@ def large_rows(ours: runtime.Bundle, quack: runtime.Bundle) -> Iterator[Result]:
             yield Result(kernel, params["dtype"], (m, n), times)
 
 
+def unlisted_rows(ours: runtime.Bundle) -> Iterator[Result]:
+    """Widths that only a general variant takes, the odd ones element by element."""
+    for name in ("rmsnorm", "softmax"):
+        for n in (2880, 4099, 50257, 201088):
+            sets = [_row_arguments(name, torch.bfloat16, -(-LARGE_BYTES // (2 * n)), n)]
+            calls: dict[str, Call] = {OURS: ours[name], "torch": partial(_in_torch, name)}
+            copy: dict[str, Call] = {"copy": lambda x, out, **_: out.copy_(x)}
+            yield Result(
+                name, "bf16", tuple(sets[0]["x"].shape), _agreed_and_timed(calls, sets, copy)
+            )
+
+
 def decode_rows(ours: runtime.Bundle, quack: runtime.Bundle) -> Iterator[Result]:
     for kernel in ROW_KERNELS:
         name = kernel.split()[0]
@@ -178,4 +190,8 @@ def grouped_gemms(ours: runtime.Bundle) -> Iterator[Result]:
         shuffled = torch.randperm(m, device="cuda", dtype=torch.int32)
         gathered: dict[str, Call] = {"gathered": partial(kernel, indices=shuffled)}
         times = _agreed_and_timed({OURS: kernel, "torch": _grouped_in_torch}, sets, gathered)
+        kernel(**sets[0], indices=shuffled)
+        expected = _grouped_in_torch(**sets[0] | {"a": arguments["a"][shuffled]}).float()
+        if not (arguments["out"] - expected).norm() <= 0.01 * expected.norm():
+            raise SystemExit(f"the gathered form disagrees with torch at {(groups, m, n, k)}")
         yield Result("grouped_gemm", "bf16", (groups, m, n, k), times)

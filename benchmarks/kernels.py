@@ -36,10 +36,11 @@ def report_rows(title: str, results: Sequence[Result], pairs: Sequence[tuple[str
 
 
 def report_each(results: Sequence[Result], peer: str) -> None:
-    print(f"\n{results[0].kernel}: microseconds, and our speed over {peer}'s")
+    print(f"\nMicroseconds, and our speed over {peer}'s")
     for result in results:
         times = ", ".join(f"{name} {time:.2f}" for name, time in result.microseconds.items())
-        print(f"{result.dtype:5}{result.sizes!s:26}{result.speed_over(peer):6.3f}  {times}")
+        case = f"{result.kernel:13}{result.dtype:5}{result.sizes!s:26}"
+        print(f"{case}{result.speed_over(peer):6.3f}  {times}")
 
 
 def judge(what: str, results: Sequence[Result], peer: str, target: float) -> None:
@@ -55,6 +56,7 @@ def report(found: dict[str, list[Result]]) -> None:
     common = [("quack", OURS), ("quack", GENERAL)]
     report_rows("256 MiB of rows", large, [*common, ("copy", OURS), ("torch", OURS)])
     report_rows("Decoding", decode, [*common, ("quack", NO_PDL), ("torch", OURS)])
+    report_each(found["unlisted"], "copy")
     report_each(gemms, "cuBLAS")
     report_each(found["grouped"], "torch")
     print()
@@ -81,6 +83,7 @@ def main() -> None:
     torch.manual_seed(0)
     found = {
         "large": list(cases.large_rows(ours, quack)),
+        "unlisted": list(cases.unlisted_rows(ours)),
         "decode": list(cases.decode_rows(ours, quack)),
         "gemm": list(cases.gemms(ours)),
         "grouped": list(cases.grouped_gemms(ours)),

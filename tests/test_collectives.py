@@ -87,7 +87,7 @@ def test_a_bad_call_launches_nothing_whichever_kernel_would_refuse_it(run):
         for changes, words in [
             ({"x": raw("bf16", 9, 5120)}, "at most the capacity of 8 tokens, got 9"),
             ({"x": raw("bf16", 7, 5120)}, "out: expected 7 rows"),
-            ({"x": raw("bf16", 8, 4096)}, "AllReduceNorm: lamport_publish"),
+            ({"x": raw("bf16", 8, 4096)}, r"x: expected .5120. for each token.*got .4096."),
             ({"x": None}, "x: expected a tensor"),
             ({"x": raw("f16", 8, 5120)}, "expected bf16, got f16"),
             ({"weight": raw("f32", 5120)}, "expected bf16, got f32"),
@@ -140,7 +140,7 @@ def test_bad_options_are_refused(run):
 def test_the_alarm_names_the_ranks_until_a_reset(run):
     run("""
         op, x = group.create(AllReduce, bundle, hidden=64, capacity=1).ranks[0], raw("bf16", 1, 64)
-        ctypes.c_uint32.from_address(op._workspace.alarm).value = 0b1010
+        gpu.view(op._workspace.alarm, 4, ctypes.c_int)[:] = [0, 1, 0, 1]
         for attempt in (op.check, op.check, lambda: op(x, x, stream=stream)):
             with refused("rank 0 gave up waiting for rank 1, 3.*reset", MissingRankError) as caught:
                 attempt()
@@ -148,6 +148,39 @@ def test_the_alarm_names_the_ranks_until_a_reset(run):
         op.reset()
         op(x, x, stream=stream)
         assert len(launched()) == 2
+    """)
+
+
+def test_ranks_must_agree_on_more_than_the_layout(run):
+    run("""
+        def fingerprint(kind, **options):
+            first = group.create(kind, bundle, capacity=4, **options).ranks[0]
+            return first._workspace._fingerprint
+
+        splits = [{"heads": heads, "head_dim": 1024 // heads} for heads in (2, 2, 4)]
+        same, again, other = (fingerprint(QueryGather, **split) for split in splits)
+        assert same == again != other
+        assert len({fingerprint(AllReduce, hidden=64, one_shot_tokens=n) for n in (0, 1)}) == 2
+    """)
+
+
+def test_a_call_that_is_interrupted_between_its_kernels_needs_a_reset(run):
+    run("""
+        op, x = group.create(AllGather, bundle, hidden=64, capacity=1).ranks[0], raw("bf16", 1, 16)
+
+        class Interrupted:
+            supports = op._copy.supports
+
+            def __call__(self, **arguments):
+                raise KeyboardInterrupt
+
+        op._copy = Interrupted()
+        with pytest.raises(KeyboardInterrupt):
+            op(x, raw("bf16", 1, 64), stream=stream)
+        with refused("interrupted.*reset", runtime.Error):
+            op.check()
+        op.reset()
+        op.check()
     """)
 
 
@@ -172,7 +205,7 @@ def test_plain_addresses_choose_the_transport_and_are_checked(run):
         assert gpu.view(table.address, 9, ctypes.c_int64)[:] == expected
         with refused(r"Give the group at least \\d+"):
             make(bases, size=4096)
-        with refused("rank 1 laid out its workspace differently"):
+        with refused("rank 1 made this operation differently"):
             make(addresses(ranks=2), mirrored=False)
         with refused("overlap"):
             make([bases[0], bases[0] + 256])

@@ -72,7 +72,13 @@ class RowPlan:
         return VECTOR_BYTES * 8 // matrix.element_type.width if self.aligned else 1
 
     def vectors(self, matrix: cute.Tensor) -> Number:
-        return matrix.shape[1] // self.vector(matrix)
+        width, vector = matrix.shape[1], self.vector(matrix)
+        if is_fixed(width) and width % vector:
+            raise ValueError(
+                f"a {self.form} row needs a multiple of {vector} elements, but has {width}. "
+                "Use the form 'unaligned'"
+            )
+        return width // vector
 
     def _narrow(self, vectors: Number) -> Geometry:
         slots = _NARROW_VECTORS // self.threads

@@ -37,6 +37,8 @@ class RowShare:
         return [self._index(chunk, slot) < self._end for slot in range(self._slots)]
 
     def _in_global(self, row: cute.Tensor, chunk: Number) -> list[cute.Tensor]:
+        if row.element_type is not self._dtype:
+            raise TypeError(f"all of a row's tensors must be {self._dtype}, not {row.element_type}")
         vectors = cute.zipped_divide(row, cute.make_layout(self._vector))
         return [
             cute.recast_tensor(vectors[None, self._index(chunk, slot)], self._unit)

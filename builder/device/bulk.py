@@ -14,6 +14,13 @@ _ADDITIONS = {Float32: "f32", Float16: "noftz.f16", BFloat16: "noftz.bf16"}
 
 
 def _size(source: cute.Tensor, target: cute.Tensor) -> int:
+    orders = [str(cute.coalesce(cute.right_inverse(end.layout))) for end in (source, target)]
+    dense = all(cute.size(cute.right_inverse(x.layout)) == cute.size(x) for x in (source, target))
+    if not dense or orders[0] != orders[1]:
+        raise ValueError(
+            "a bulk copy needs both ends contiguous and in one order, but their layouts are "
+            f"{source.layout} and {target.layout}. Use tma for a tile of a larger matrix"
+        )
     sizes = [cute.size(end) * end.element_type.width // 8 for end in (source, target)]
     if sizes[0] != sizes[1] or sizes[0] % VECTOR_BYTES:
         raise ValueError(f"a bulk copy needs one size that is a multiple of 16 bytes, not {sizes}")

@@ -7,6 +7,7 @@ missing, and a count of blocks. No kernel writes the number that its own blocks 
 from collections.abc import Callable
 from typing import Any, NamedTuple
 
+import cutlass
 from cutlass import Boolean, Int32, Int64, cute
 
 from . import words
@@ -15,13 +16,14 @@ from ._tracing import when
 __all__ = ["Call", "Link"]
 
 _NEXT, _RUNNING, _MISSING, _BLOCKS = range(4)
+_MOST_RANKS = 16
 
 
 class Link(NamedTuple):
     """A kernel argument."""
 
     state: cute.Tensor  # i32[4], in this rank's memory
-    alarm: cute.Pointer  # an i32 of host memory, which gets the mask of missing ranks
+    alarm: cute.Pointer  # i32[16] of host memory, where each missing rank's word is set
     timeout: Int64  # nanoseconds
     rank: Int32
 
@@ -47,8 +49,10 @@ def _await(look: Callable[[], Int32], link: Link, sound: Boolean) -> Int32:
     if missing != 0 and sound:
         missing = _keep_looking(look, missing, link.timeout)
         if missing != 0:
-            known = cute.arch.atomic_or(link.state.iterator + _MISSING, missing)
-            words.store_volatile(link.alarm.toint(), [known | missing])
+            cute.arch.atomic_or(link.state.iterator + _MISSING, missing)
+            for rank in cutlass.range(_MOST_RANKS, unroll=1):
+                if missing >> rank & 1 != 0:
+                    words.store_volatile((link.alarm + rank).toint(), [1])
     return missing
 
 
@@ -82,7 +86,10 @@ class Call:
         return self.sound & (_await(look, self._link, self.sound) == 0)
 
     def when_grid_has_stored(self, action: Callable[[], None]) -> None:
-        """All threads call it. One runs `action`, ordered after every thread's earlier stores."""
+        """All threads call it. One runs `action`, after every thread's earlier stores.
+
+        A release that `action` makes covers those stores too, at whatever scope it has.
+        """
         x, y, z = cute.arch.grid_dim()
 
         def finish() -> None:
@@ -91,7 +98,7 @@ class Call:
 
         def arrive() -> None:
             counter = self._link.state.iterator + _BLOCKS
-            before = cute.arch.atomic_add(counter, Int32(1), sem="acq_rel", scope="sys")
+            before = cute.arch.atomic_add(counter, Int32(1), sem="acq_rel", scope="gpu")
             when(before == x * y * z - 1, finish)
 
         cute.arch.barrier()

@@ -1,21 +1,29 @@
 """Tiles whose rows or columns an index tensor picks, brought in by `cp.async`.
 
 An index outside the matrix, and a place past the end of the indices or of a row, gives zeros.
+Along the contiguous axis, the matrix and the tile's start must be whole 16-byte vectors.
 """
 
+import math
 from functools import partial
 
 from cutlass import Boolean, Int32, cute
 
 from . import copies, swizzle
-from ._tracing import VECTOR_BYTES, Number, choose, when
+from ._tracing import VECTOR_BYTES, Number, choose, is_fixed, when
 
 __all__ = ["columns", "read_indices", "rows"]
 
 
 def _tiled_copy(shared: cute.Tensor, threads: int) -> cute.TiledCopy:
     per_row = cute.size(shared, [1]) * shared.element_type.width // (8 * VECTOR_BYTES)
-    return copies.tiled_2d(shared.element_type, threads, min(per_row, 8), asynchronous=True)
+    per_row, height = math.gcd(per_row, 8), cute.size(shared, [0])
+    if height * per_row % threads:
+        raise ValueError(
+            f"{threads} threads gather {threads // per_row} rows at a time, which does not divide "
+            f"the tile's {height}. Use fewer threads or a larger tile"
+        )
+    return copies.tiled_2d(shared.element_type, threads, per_row, asynchronous=True)
 
 
 def _places(copy: cute.TiledCopy, shared: cute.Tensor, thread: Int32) -> cute.Tensor:
@@ -62,6 +70,9 @@ def rows(
     places = _places(copy, shared, thread)
     targets = swizzle.partition_target(copy.get_slice(thread), shared)
     vector = cute.size(places, [0])
+    for name, size in (("start", column), ("matrix's extent", matrix.shape[1])):
+        if is_fixed(size) and size % vector:
+            raise ValueError(f"a gather's {name} must be a multiple of {vector}, not {size}")
     for step in range(cute.size(picked)):
         exists = (picked[step] >= 0) & (picked[step] < matrix.shape[0])
         row = cute.zipped_divide(matrix[choose(exists, picked[step], 0), None], (vector,))

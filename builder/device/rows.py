@@ -133,6 +133,8 @@ class Row:
 
         With a residual, the row is the sum as it is rounded and stored in `residual_out`.
         """
+        if (residual is None) != (residual_out is None):
+            raise TypeError("residual and residual_out go together, but only one was given")
         share, source, shelves = self._share, self._source, self._plan.shelves_chunks
         if early_columns:
             self._ask_for_first_columns()

@@ -6,9 +6,8 @@ from typing import Any, Unpack
 from .._bundle import Bundle
 from .._dtypes import find_dtype
 from .._errors import CallError, listed
-from .._kernel import Kernel
 from ._groups import Group, whole_number
-from ._operation import Operation, Options
+from ._operation import Operation, Options, Poller
 from ._workspace import Region
 
 _SLOTS, _FIRST_EPOCH = 2, 1  # Signals start at 0.
@@ -28,13 +27,15 @@ class _Exchange(Operation):
         unit = 128 // found.bits
         whole_number(f"{self._name}: heads", heads, 1, 1024)
         whole_number(f"{self._name}: {width_name}", width, unit, 65536, unit)
+        self._heads, self._width, self._dtype = heads, width, found.name
         self._words = heads * width * found.bits // 32
         return {"world": self._group.size, "dtype": found.name}
 
     def _open_slots(self, **more: Region) -> None:
         slots = (_SLOTS, self._group.size)
         payload = Region("i32", (*slots, self.capacity, self._words))
-        self._open({"signals": Region("i32", slots), "payload": payload, **more}, _FIRST_EPOCH)
+        regions = {"signals": Region("i32", slots), "payload": payload, **more}
+        self._open(regions, _FIRST_EPOCH, (self._heads, self._width, self._dtype))
         self._buffers = self._workspace.tensors | {"table": self._workspace.tables["signals"]}
 
 
@@ -48,9 +49,9 @@ class _Gather(_Exchange):
         send = self._step(self._send, x=x, **self._buffers)
         self._run([send, self._step(self._collect, out=out, **self._buffers)], out, stream)
 
-    def _pollers(self) -> list[tuple[Kernel, int]]:
+    def _pollers(self) -> list[Poller]:
         rows = self.capacity * self._group.size
-        return [(self._collect, rows * -(-self._words // _BLOCK_WORDS))]
+        return [Poller(self._collect, rows * -(-self._words // _BLOCK_WORDS))]
 
 
 class QueryGather(_Gather):
@@ -72,6 +73,8 @@ class QueryGather(_Gather):
 
     def __call__(self, x: Any, out: Any, *, stream: Any = None) -> None:
         self._tokens("x", x, out)
+        self._expect_each_token("x", x, self._heads, self._width)
+        self._expect_each_token("out", out, self._heads * self._group.size, self._width)
         self._gather(x, out, stream)
 
 
@@ -93,6 +96,8 @@ class KVGather(_Gather):
 
     def __call__(self, x: Any, out: Any, *, stream: Any = None) -> None:
         self._tokens("x", x, out, self._group.size)
+        self._expect_each_token("x", x, self._width)
+        self._expect_each_token("out", out, self._width)
         self._gather(x, out, stream)
 
 
@@ -133,9 +138,11 @@ class AttentionMerge(_Exchange):
         stream: Any = None,
     ) -> None:
         self._tokens("x", x, out)
+        self._expect_each_token("x", x, self._heads * self._group.size, self._width)
+        self._expect_each_token("out", out, self._heads, self._width)
         given = {"x": x, "lse": lse, "lengths": lengths, "starts": starts}
         send = self._step(self._send, **given, to_base_2=self._to_base_2, **self._buffers)
         self._run([send, self._step(self._merge, out=out, **self._buffers)], out, stream)
 
-    def _pollers(self) -> list[tuple[Kernel, int]]:
-        return [(self._merge, self._blocks)]
+    def _pollers(self) -> list[Poller]:
+        return [Poller(self._merge, self._blocks)]

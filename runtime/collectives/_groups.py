@@ -43,6 +43,7 @@ class Group:
         self.rank, self.size = whole_number(f"{type(self).__name__}: rank", rank, 0, size - 1), size
         self._context = context
         self._closed = False
+        self._releases: list[Callable[[], object]] = []
 
     def _allocate(self, size: int) -> Memory:
         raise NotImplementedError
@@ -64,6 +65,8 @@ class Group:
         if not self._closed:
             self._meet()
             self._closed = True
+            while self._releases:
+                self._releases.pop()()
             _owners.pop(id(self), None)
 
     def __enter__(self) -> Self:
@@ -103,7 +106,9 @@ class AddressGroup(Group):
                 f"AddressGroup: expected a separate range of {size} bytes for each rank, but those "
                 f"at {listed(map(hex, own), 16)} overlap."
             )
-        super().__init__(rank, len(own), find_context(device_ordinal(device), own[0] if own else 0))
+        check_size("AddressGroup", len(own))
+        local = own[whole_number("AddressGroup: rank", rank, 0, len(own) - 1)]
+        super().__init__(rank, len(own), find_context(device_ordinal(device), local))
 
     def _allocate(self, size: int) -> Memory:
         start = self._size - self._left

@@ -3,9 +3,8 @@
 from typing import Any, NamedTuple, Unpack
 
 from .._bundle import Bundle
-from .._kernel import Kernel
 from ._groups import Group, whole_number
-from ._operation import Operation, Options, Step
+from ._operation import Operation, Options, Poller, Step
 from ._workspace import Region
 
 GENERATIONS = 3
@@ -57,13 +56,15 @@ class AllGather(Operation):
 
     def __call__(self, x: Any, out: Any, *, stream: Any = None) -> None:
         self._tokens("x", x, out)
+        self._expect_each_token("x", x, self._hidden // self._group.size)
+        self._expect_each_token("out", out, self._hidden)
         box, table = self._workspace.tensors["columns"], self._workspace.tables["columns"]
         publish = self._step(self._publish, x=x, mailbox=box, table=table)
         copy = self._step(self._copy, out=out, mailbox=box, ranks=self._group.size)
         self._run([publish, copy], out, stream)
 
-    def _pollers(self) -> list[tuple[Kernel, int]]:
-        return [(self._copy, blocks_for(self.capacity, self._hidden))]
+    def _pollers(self) -> list[Poller]:
+        return [Poller(self._copy, blocks_for(self.capacity, self._hidden))]
 
 
 class _Reduction(Operation):
@@ -101,7 +102,7 @@ class _Reduction(Operation):
             regions["sums"] = mailbox(1, capacity, hidden)
             axes = {"world": world, "with_residual": self._RELAY_ADDS_RESIDUAL}
             senders.append(("all_reduce_relay", axes))
-        self._open(regions)
+        self._open(regions, settings=self._limit)
         self._publish, *self._relay = self._senders(*senders)
 
     def _reduce(self, x: Any, stream: Any, **rest: Any) -> None:
@@ -111,6 +112,8 @@ class _Reduction(Operation):
             given["x"] = given.pop("rows")
         else:
             tokens, given = self._tokens("x", x, out), {"x": x}
+        self._expect_each_token("x", given["x"], self._hidden)
+        self._expect_each_token("out", out, self._hidden)
         steps: list[Step]
         if tokens <= self._limit:
             steps = [
@@ -129,11 +132,12 @@ class _Reduction(Operation):
         steps.append(self._step(last, **rest, mailbox=box, ranks=self._group.size))
         self._run(steps, out, stream)
 
-    def _pollers(self) -> list[tuple[Kernel, int]]:
-        found = [(self._consume, blocks_for(self._limit, self._hidden))]
+    def _pollers(self) -> list[Poller]:
+        cluster = 1 if self._CONSUMER == "lamport_copy" else blocks_for(1, self._hidden)
+        found = [Poller(self._consume, blocks_for(self._limit, self._hidden), cluster)]
         for relay in self._relay:
-            found.append((relay, blocks_for(self.capacity, self._hidden // self._group.size)))
-            found.append((self._finish, blocks_for(self.capacity, self._hidden)))
+            found.append(Poller(relay, blocks_for(self.capacity, self._hidden // self._group.size)))
+            found.append(Poller(self._finish, blocks_for(self.capacity, self._hidden), cluster))
         return found
 
 

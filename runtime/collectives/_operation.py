@@ -6,7 +6,7 @@ from typing import Any, NamedTuple, TypedDict
 
 from .._bundle import Bundle
 from .._errors import BundleError, CallError
-from .._frameworks import current_stream_of
+from .._frameworks import current_stream_of, stream_handle
 from .._kernel import Kernel
 from ._groups import Group, whole_number
 from ._workspace import PROTOCOL, Region, Workspace
@@ -22,6 +22,12 @@ class Options(TypedDict, total=False):
 class Step(NamedTuple):
     kernel: Kernel
     arguments: dict[str, Any]
+
+
+class Poller(NamedTuple):
+    kernel: Kernel
+    blocks: int  # at full capacity
+    cluster: int = 1
 
 
 class Rehearsal:
@@ -82,8 +88,12 @@ class Operation:
         kernel.preload(self._group._context.ordinal)
         return kernel
 
-    def _open(self, regions: Mapping[str, Region], first_number: int = 0) -> None:
-        self._workspace = workspace = Workspace(self._group, self._name, regions, first_number)
+    def _open(
+        self, regions: Mapping[str, Region], first_number: int = 0, settings: object = None
+    ) -> None:
+        """`settings` are what all ranks must agree on, beside the regions."""
+        workspace = Workspace(self._group, self._name, regions, first_number, settings)
+        self._workspace = workspace
         self._link = {
             "state": workspace.state,
             "alarm": workspace.alarm,
@@ -131,6 +141,14 @@ class Operation:
             )
         return tokens
 
+    def _expect_each_token(self, name: str, tensor: Any, *shape: int) -> None:
+        self._rows(name, tensor)
+        if (found := tuple(tensor.shape[1:])) != shape:
+            raise CallError(
+                f"{self._name}: {name}: expected {list(shape)} for each token, as the operation "
+                f"was made for, got {list(found)}."
+            )
+
     def _step(self, kernel: Kernel, **arguments: Any) -> Step:
         return Step(kernel, arguments | self._link)
 
@@ -145,8 +163,7 @@ class Operation:
 
     def _run(self, steps: Sequence[Step], like: Any, stream: Any) -> None:
         """A call that stopped after its first kernel would put this rank out of step."""
-        self._refuse_if_closed()
-        self._workspace.check()
+        self.check()
         for kernel, arguments in steps:
             if not kernel.supports(**arguments):
                 try:
@@ -156,20 +173,24 @@ class Operation:
         if isinstance(stream, Rehearsal):
             stream.steps, stream.like = steps, like
             return
-        stream = self._stream_of(like) if stream is None else stream
-        for kernel, arguments in steps:
-            kernel(**arguments, stream=stream)
+        handle = self._stream_of(like) if stream is None else stream_handle(stream)
+        try:
+            for kernel, arguments in steps:
+                kernel(**arguments, stream=handle)
+        except BaseException:
+            self._workspace.out_of_step = True
+            raise
 
     def _in_phases(self, steps: Sequence[Step]) -> Sequence[Step]:
         """The same work, with no step that both sends and polls."""
         return steps
 
-    def _pollers(self) -> list[tuple[Kernel, int]]:
-        """Each kernel that polls, and its blocks at full capacity."""
+    def _pollers(self) -> list[Poller]:
         raise NotImplementedError
 
     def check(self) -> None:
         """Raises if a call that has finished missed a rank. It does not wait for the GPU."""
+        self._refuse_if_closed()
         self._workspace.check()
 
     def reset(self) -> None:

@@ -10,14 +10,15 @@ from .._bundle import Bundle
 from .._contexts import Context, find_context
 from .._errors import CallError
 from .._frameworks import stream_handle
-from .._kernel import Kernel
+from .._interpreter import Launch
+from .._plan import Function
 from .._tensor import device_ordinal
 from ._groups import ALIGNMENT, Group, Memory, check_size
 from ._operation import Operation, Rehearsal, Step
 
 _NON_BLOCKING, _NO_TIMING = 1, 2
 # Kernels that poll may fill this much of the GPU. The rest is for those that they wait for.
-_MOST_POLLING = 0.5
+_MOST_POLLING = 0.6
 
 Kind = TypeVar("Kind", bound=Operation)
 
@@ -113,25 +114,30 @@ class SimulatedGroup:
         self.close()
 
 
-def _resident_blocks(kernel: Kernel, context: Context) -> int:
-    cuda, counts = context.cuda, []
+def _resident_blocks(context: Context, function: Function, handle: Any, cluster: int) -> int:
+    cuda, shape = context.cuda, (cluster, 1, 1)
     carveout = cuda.api.CUfunction_attribute.CU_FUNC_ATTRIBUTE_PREFERRED_SHARED_MEMORY_CARVEOUT
-    for variant in kernel.variants:
-        for function, handle in zip(
-            variant._plan.functions, context.loaded(variant) or (), strict=False
-        ):
-            with context.made_current():
-                # An SM changes its split of L1 only when idle, so a poller would shut a GEMM out.
-                cuda.call("cuFuncSetAttribute", cuda.api.CUfunction(handle), carveout, 100)
-                query = (cuda.api.CUfunction(handle), math.prod(function.block), 0)
-                counts.append(cuda.call("cuOccupancyMaxActiveBlocksPerMultiprocessor", *query))
-    return int(min(counts) * (context.device.sm_count or 0))
+    with context.made_current():
+        # An SM changes its split of L1 only when idle, so a poller would shut a GEMM out.
+        cuda.call("cuFuncSetAttribute", handle, carveout, 100)
+        if cluster == 1:
+            query = (handle, math.prod(function.block), 0)
+            each = cuda.call("cuOccupancyMaxActiveBlocksPerMultiprocessor", *query)
+            return int(each * context.device.sm_count)
+        probe = Launch("", shape, function.block, 0, {"cluster": shape}, [], [])
+        config = cuda.launch_config(probe, 0, pdl=False)
+        return int(cluster * cuda.call("cuOccupancyMaxActiveClusters", handle, config))
 
 
 def _refuse_unless_resident(operation: Operation, context: Context, size: int) -> None:
-    for kernel, blocks in operation._pollers():
-        room = int(_MOST_POLLING * _resident_blocks(kernel, context))
-        if size * blocks > room:
+    as_function = context.cuda.api.CUfunction
+    for kernel, blocks, cluster in operation._pollers():
+        resident = min(
+            _resident_blocks(context, variant._plan.functions[0], as_function(handles[0]), cluster)
+            for variant in kernel.variants
+            if (handles := context.loaded(variant))
+        )
+        if size * blocks > (room := int(_MOST_POLLING * resident)):
             raise CallError(
                 f"{operation._name}: {size} concurrent ranks with a capacity of "
                 f"{operation.capacity} would have {size * blocks} blocks of {kernel.name} polling, "

@@ -4,15 +4,14 @@ from collections.abc import Sequence
 from typing import Any, Unpack
 
 from .._bundle import Bundle
-from .._kernel import Kernel
 from .._tensor import Tensor
 from ._groups import Group, whole_number
 from ._lamport import EMPTY_WORD, blocks_for, mailbox
-from ._operation import Operation, Options, Step
+from ._operation import Operation, Options, Poller, Step
 from ._workspace import Region
 
 LATENT, HIDDEN, MOST_TOKENS = 3584, 7168, 128
-_BLOCKS_FOR_A_TOKEN = 14
+_CLUSTER, _MOST_CLUSTERS = 7, 32  # of the first kernel, for each of its two parts
 _SENDS, _POLLS = 1, 2
 
 
@@ -89,8 +88,8 @@ class LatentTail(Operation):
         (kernel, arguments), *rest = steps
         return [*(Step(kernel, arguments | {"steps": half}) for half in (_SENDS, _POLLS)), *rest]
 
-    def _pollers(self) -> list[tuple[Kernel, int]]:
+    def _pollers(self) -> list[Poller]:
         return [
-            (self._collect, self.capacity * _BLOCKS_FOR_A_TOKEN),
-            (self._copy, blocks_for(self.capacity, HIDDEN)),
+            Poller(self._collect, 2 * min(self.capacity, _MOST_CLUSTERS) * _CLUSTER, _CLUSTER),
+            Poller(self._copy, blocks_for(self.capacity, HIDDEN)),
         ]

@@ -18,6 +18,7 @@ from ._groups import ALIGNMENT, Group
 
 PROTOCOL = 1
 _STATE_BYTES = _FINGERPRINT_BYTES = 16
+_QUIET = bytes(4 * 16)  # the alarm, with a word for each rank
 _MAPPED_EVERYWHERE = 3  # portable, and mapped into the device
 
 
@@ -42,7 +43,12 @@ class Region(NamedTuple):
 
 class Workspace:
     def __init__(
-        self, group: Group, name: str, regions: Mapping[str, Region], first_number: int
+        self,
+        group: Group,
+        name: str,
+        regions: Mapping[str, Region],
+        first_number: int,
+        settings: object,
     ) -> None:
         self._group, self._name, self._regions = group, name, regions
         self._first_number, self._offsets = first_number, {}
@@ -58,10 +64,11 @@ class Workspace:
             self.tensors[key] = Tensor(self._base + self._offsets[key], dtype, shape, device=device)
             table = self._base + place * ALIGNMENT
             self.tables[key] = Tensor(table, "i64", (group.size + 1,), device=device)
-        host = self._call("cuMemHostAlloc", 4, _MAPPED_EVERYWHERE)
-        self._missing = ctypes.c_uint32.from_address(int(host))
+        host = self._call("cuMemHostAlloc", len(_QUIET), _MAPPED_EVERYWHERE)
+        group._releases.append(lambda: self._call("cuMemFreeHost", host))
+        self._missing = (ctypes.c_char * len(_QUIET)).from_address(int(host))
         self.alarm = int(self._call("cuMemHostGetDevicePointer", host, 0))
-        layout = repr((PROTOCOL, name, list(regions.items())))
+        layout = repr((PROTOCOL, name, settings, list(regions.items())))
         self._fingerprint = hashlib.sha256(layout.encode()).digest()[:_FINGERPRINT_BYTES]
         self.reset()
         if group._ranks_start_together:
@@ -85,7 +92,7 @@ class Workspace:
         self._call("cuMemcpyHtoD", self._base, ctypes.addressof(header), len(content))
         for key, region in self._regions.items():
             self._call("cuMemsetD32", self.tensors[key].address, region.empty, region.size // 4)
-        self._missing.value = 0
+        self._missing.raw, self.out_of_step = _QUIET, False
         self._group._meet()
 
     def _compare_layouts(self) -> None:
@@ -96,18 +103,23 @@ class Workspace:
                 differing.append(rank)
         if differing:
             raise CallError(
-                f"{self._name}: rank {listed(differing, 16)} laid out its workspace differently "
+                f"{self._name}: rank {listed(differing, 16)} made this operation differently "
                 f"from rank {self._group.rank}. Make the same operations, with the same arguments "
                 "and version, in the same order on every rank."
             )
 
     def check(self) -> None:
-        if mask := self._missing.value:
-            ranks = tuple(rank for rank in range(self._group.size) if mask >> rank & 1)
+        if (alarm := self._missing.raw) != _QUIET:
+            ranks = tuple(rank for rank in range(self._group.size) if alarm[4 * rank])
             raise MissingRankError(
                 f"{self._name}: rank {self._group.rank} gave up waiting for rank "
-                f"{listed(ranks, 16)}, and its outputs hold NaN from that call on. Every rank must "
-                "make the same calls; if one is only slow, raise `timeout`. To go on, call reset() "
-                "on every rank.",
+                f"{listed(ranks, 16)}, and no output from that call on can be used. That rank is "
+                "dead, made another call, gave up first, or is slower than `timeout`. To go on, "
+                "call reset() on every rank.",
                 ranks,
+            )
+        if self.out_of_step:
+            raise Error(
+                f"{self._name}: a call on rank {self._group.rank} was interrupted between its "
+                "kernels. To go on, call reset() on every rank."
             )

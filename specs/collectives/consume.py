@@ -2,6 +2,7 @@
 
 from typing import NamedTuple
 
+import cutlass
 from cuda.bindings.driver import CUstream
 from cutlass import BFloat16, Float32, Int32, const_expr, cute
 
@@ -48,13 +49,16 @@ class Copy:
         pdl.wait()
         call = Call(link)
         if column < out.shape[1]:
-            fragments, _ = lamport.receive(mailbox, call, token, column, self.sentinel, sender)
+            fragments, came = lamport.receive(mailbox, call, token, column, self.sentinel, sender)
             if const_expr(len(fragments) == 1):
                 words.store_pinned(words.address_of(out, token, column), fragments[0])
             else:
                 write(lamport.total(fragments), out, token, column)
             pdl.release()
             lamport.restore(mailbox, call, token, column, self.sentinel)
+            if call.sound and not came:  # Other ranks' columns must not look like a result.
+                for start in cutlass.range(0, out.shape[1], FRAGMENT, unroll=1):
+                    write(cute.full(FRAGMENT, float("nan"), Float32), out, token, start)
         call.close(GENERATIONS)
 
 

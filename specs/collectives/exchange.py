@@ -1,6 +1,7 @@
 """The epoch protocol: send, signal with the call's number, and collect.
 
-Any bits may be sent, and nothing is cleaned. The number's low bit picks one of two slots.
+Any bits may be sent, and nothing is cleaned. The number's low bit picks one of two slots. Every
+kernel has the tokens along its grid's first axis.
 """
 
 from collections.abc import Callable
@@ -24,6 +25,11 @@ class Buffers(NamedTuple):
         return own - words.address_of(self.signals)
 
 
+def stamp(call: Call) -> Int32:
+    """With the number of tokens in it, a peer that has sent too few is never taken for ready."""
+    return call.number << 16 | cute.arch.grid_dim()[0]
+
+
 def signal(buffers: Buffers, call: Call, everyone: peers.Everyone) -> None:
     call.announce()
     offset = buffers.offset(buffers.signals, call)
@@ -33,7 +39,7 @@ def signal(buffers: Buffers, call: Call, everyone: peers.Everyone) -> None:
 @cute.jit
 def release_if_sound(store: Callable[..., None], offset: Int64, call: Call) -> None:
     if call.sound:
-        store(offset, call.number)
+        store(offset, stamp(call))
 
 
 def await_signals(signals: cute.Tensor, call: Call) -> Boolean:
@@ -42,7 +48,7 @@ def await_signals(signals: cute.Tensor, call: Call) -> Boolean:
     address = words.address_of(signals, call.number & 1, source)
 
     def look() -> Int32:
-        late = cute.arch.vote_ballot_sync(words.load_acquire(address) != call.number)
+        late = cute.arch.vote_ballot_sync(words.load_acquire(address) != stamp(call))
         return Int32(late) & (1 << signals.shape[1]) - 1
 
     arrived = call.await_ranks(look)

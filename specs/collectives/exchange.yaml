@@ -13,7 +13,7 @@ dims:
   t: {min: 0}
   h: {}
   d: {multiple_of: 128 // bits(dtype)}
-  capacity: {}
+  capacity: {max: 65535}
   row_words: {multiple_of: 4}
 when: [t <= capacity, 32 * row_words == h * d * bits(dtype)]
 args:
@@ -46,7 +46,7 @@ dims:
   t: {min: 0}
   h: {multiple_of: world}
   d: {multiple_of: 128 // bits(dtype)}
-  capacity: {}
+  capacity: {max: 65535}
   row_words: {multiple_of: 4}
 when: [t <= capacity, 32 * row_words * world == h * d * bits(dtype)]
 args:
@@ -80,7 +80,7 @@ init: {transport: transport}
 dims:
   t: {min: 0}
   d: {multiple_of: 128 // bits(dtype)}
-  capacity: {}
+  capacity: {max: 65535}
   row_words: {multiple_of: 4}
 when: [t <= capacity, 32 * row_words == d * bits(dtype)]
 args:
@@ -112,7 +112,7 @@ default_build: [sm == 90, world <= 8, dtype == bf16]
 dims:
   t: {min: 0, multiple_of: world}
   d: {multiple_of: 128 // bits(dtype)}
-  capacity: {}
+  capacity: {max: 65535}
   row_words: {multiple_of: 4}
 when: [t <= capacity * world, 32 * row_words == d * bits(dtype)]
 args:
@@ -150,7 +150,7 @@ dims:
   lse_pitch: {multiple_of: 1}
   lse_step: {multiple_of: 1}
   d: {multiple_of: 128 // bits(dtype)}
-  capacity: {}
+  capacity: {max: 65535}
   row_words: {multiple_of: 4}
 when: [t <= capacity, 2 * row_words == h * d]
 args:
@@ -192,7 +192,7 @@ dims:
   t: {min: 0}
   h: {}
   d: {multiple_of: 128 // bits(dtype)}
-  capacity: {}
+  capacity: {max: 65535}
   row_words: {multiple_of: 4}
 when: [t <= capacity, 2 * row_words == h * d]
 args:

@@ -30,8 +30,10 @@ def finalize(rows: cute.Tensor, routes: Routes, token: Int32, column: Int32) -> 
     if lane < routes.indices.shape[1]:
         index = routes.indices[token, lane]
         weight = routes.scale * Float32(routes.weights[token, lane])
-    if index < 0 or index >= rows.shape[0]:  # Dropped: even a weight of NaN must not count.
-        index, weight = Int32(-1), Float32(0)
+    if index < 0:  # Dropped: even a weight of NaN must not count.
+        weight = Float32(0)
+    if index >= rows.shape[0]:
+        index, weight = Int32(-1), Float32(float("nan"))
     shared = None if const_expr(routes.shared is None) else read(routes.shared, token, column)
     held, total = cute.make_rmem_tensor((4, MOST_ROUTES), Int32), cute.make_rmem_tensor(8, Float32)
     held.fill(0)

@@ -1,9 +1,10 @@
 """The first kernel of the latent MoE tail, which both sends and polls.
 
-A token has two clusters. One all-reduces the routed part and normalises it, and the other
-reduce-scatters the shared part.
+Up to four tokens share two clusters. One all-reduces the routed part and normalises it, and the
+other reduce-scatters the shared part.
 """
 
+import operator
 from collections.abc import Callable
 from typing import NamedTuple
 
@@ -16,8 +17,11 @@ from builder.device.epochs import Call, Link
 
 from common import FRAGMENT, own_place, read, rounded, sum_of, to_one, write
 
-THREADS = 64  # Small enough that all blocks that poll are resident at once.
+THREADS = 64
+# A block that polls must never keep one that sends from starting, so the whole grid is resident.
+CLUSTERS, TOKENS_EACH = 32, 4
 SENDS, POLLS = 1, 2
+SUMS = reductions.Reduction((0.0,) * TOKENS_EACH, lambda a, b: tuple(map(operator.add, a, b)))
 
 
 class Part(NamedTuple):
@@ -45,7 +49,7 @@ class Collect:
         tokens, latent = routed.x.shape
         blocks = latent // (FRAGMENT * THREADS)
         self.kernel(routed, shared, weight, eps, link, steps).launch(
-            grid=(blocks, tokens, 2),
+            grid=(blocks, cutlass.min(tokens, CLUSTERS), 2),
             block=(THREADS, 1, 1),
             cluster=(blocks, 1, 1),
             stream=stream,
@@ -69,14 +73,20 @@ class Collect:
 
 
 @cute.jit
-def send_fragment(
+def send_fragments(
     send: Callable[..., None], part: Part, call: Call, column: Int32, target: Int32
 ) -> None:
-    token = cute.arch.block_idx()[1]
-    fragment = words.load_pinned(words.address_of(part.x, token, column))
-    offset = lamport.offset_in(part.mailbox, call, call.rank, token, target)
-    if call.sound:
-        send(offset, lamport.without_negative_zeros(fragment))
+    for token in cutlass.range(cute.arch.block_idx()[1], part.x.shape[0], CLUSTERS, unroll=1):
+        fragment = words.load_pinned(words.address_of(part.x, token, column))
+        offset = lamport.offset_in(part.mailbox, call, call.rank, token, target)
+        if call.sound:
+            send(offset, lamport.without_negative_zeros(fragment))
+
+
+def receive_sum(part: Part, call: Call, token: Int32, column: Int32) -> cute.TensorSSA:
+    fragments, _ = lamport.receive(part.mailbox, call, token, column, lamport.WORD)
+    lamport.restore(part.mailbox, call, token, column, lamport.WORD)
+    return rounded(lamport.total(fragments))
 
 
 @cute.jit
@@ -88,38 +98,45 @@ def reduce_and_norm(
     steps: Int32,
     transport: cutlass.Constexpr,
 ) -> None:
-    (token, column), latent = own_place(THREADS), part.x.shape[1]
-    send = peers.Everyone(part.table, transport).store
+    send, (_, column) = peers.Everyone(part.table, transport).store, own_place(THREADS)
     pdl.wait()
     call = Call(link, opens=True)
     if steps & SENDS != 0:
-        send_fragment(send, part, call, column, column)
+        send_fragments(send, part, call, column, column)
     if steps & POLLS != 0:
-        gain = read(weight, column)
-        reduce = reductions.ClusterReducer(
-            reductions.SUM, latent // (FRAGMENT * THREADS), THREADS
-        ).reduce
-        fragments, _ = lamport.receive(part.mailbox, call, token, column, lamport.WORD)
-        pdl.release()
-        values = rounded(lamport.total(fragments))
-        (squares,) = reduce((sum_of(rounded(values * values)),))
-        write(values * cute.math.rsqrt(squares / latent + eps) * gain, part.out, token, column)
-        lamport.restore(part.mailbox, call, token, column, lamport.WORD)
+        normalise(part, weight, eps, call)
+
+
+@cute.jit
+def normalise(part: Part, weight: cute.Tensor, eps: Float32, call: Call) -> None:
+    (first, column), (tokens, latent) = own_place(THREADS), part.x.shape
+    gain, held = read(weight, column), cute.make_rmem_tensor((FRAGMENT, TOKENS_EACH), Float32)
+    reducer = reductions.ClusterReducer(SUMS, latent // (FRAGMENT * THREADS), THREADS)
+    held.fill(0)
+    for turn in cutlass.range_constexpr(TOKENS_EACH):
+        if first + turn * CLUSTERS < tokens:
+            held[None, turn] = receive_sum(part, call, first + turn * CLUSTERS, column)
+    pdl.release()
+    sums = [held[None, turn].load() for turn in range(TOKENS_EACH)]
+    squares = reducer.reduce(tuple([sum_of(rounded(values * values)) for values in sums]))
+    for turn in cutlass.range_constexpr(TOKENS_EACH):
+        if first + turn * CLUSTERS < tokens:
+            inverse_rms = cute.math.rsqrt(squares[turn] * (1 / latent) + eps)
+            write(sums[turn] * inverse_rms * gain, part.out, first + turn * CLUSTERS, column)
 
 
 @cute.jit
 def reduce_scatter(part: Part, covered: cutlass.Constexpr, link: Link, steps: Int32) -> None:
     """The cluster's threads span `covered` columns, so each sends several fragments."""
-    (token, first), share = own_place(THREADS), part.out.shape[1]
-    columns = [first + start for start in range(0, part.x.shape[1], covered)]
+    (first, own), (tokens, share) = own_place(THREADS), part.out.shape
+    columns = [own + start for start in range(0, part.x.shape[1], covered)]
     senders = [to_one(peers.address_at(part.table, column // share)) for column in columns]
     pdl.wait()
     call = Call(link, opens=True)
     if steps & SENDS != 0:
         for index in cutlass.range_constexpr(len(columns)):
-            send_fragment(senders[index], part, call, columns[index], columns[index] % share)
-    if steps & POLLS != 0 and first < share:
-        fragments, _ = lamport.receive(part.mailbox, call, token, first, lamport.WORD)
+            send_fragments(senders[index], part, call, columns[index], columns[index] % share)
+    if steps & POLLS != 0 and own < share:
+        for token in cutlass.range(first, tokens, CLUSTERS, unroll=1):
+            write(receive_sum(part, call, token, own), part.out, token, own)
         pdl.release()
-        write(lamport.total(fragments), part.out, token, first)
-        lamport.restore(part.mailbox, call, token, first, lamport.WORD)

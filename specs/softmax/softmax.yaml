@@ -19,7 +19,7 @@ let:
 init:
   form: form
   # As measured best on an H100, where that is not the library's own choice.
-  wide_block: null if dtype == f32 or width <= 65536 else [256, 2, 2] if width < 2**18 else [192, 2, 3]
+  wide_block: null if dtype == f32 or width <= 65536 else [256, 2, 2] if width < 2**18 else [224, 2, 3]
 dims:
   m: {max: 2**31 - 1024}
   n:

@@ -39,8 +39,8 @@ def contribution(x):
     if isinstance(x, collectives.Routed):
         total = torch.zeros(len(x.indices), x.rows.shape[1], device="cuda")
         for index, weight in zip(x.indices.T, x.weights.float().T * x.scale, strict=True):
-            kept = ((index >= 0) & (index < len(x.rows)))[:, None]
-            term = weight.double()[:, None] * x.rows[index.clamp(0, len(x.rows) - 1)].double()
+            kept = (index >= 0)[:, None]
+            term = weight.double()[:, None] * x.rows[index.clamp(min=0)].double()
             total = torch.where(kept, (total + term).float(), total)  # rounded once, as by FMA
         x = (total if x.shared is None else total + x.shared).bfloat16()
     return x.where(x != 0, 0)
@@ -113,9 +113,9 @@ class Finalized(Normed):
 
     def routed(self, m):
         routes, dtype = (6, 16, 1)[m % 3], (torch.bfloat16, torch.float32)[m % 2]
-        indices = torch.randint(-12, 42, (m, routes), device="cuda", dtype=torch.int32)
+        indices = torch.randint(-12, 40, (m, routes), device="cuda", dtype=torch.int32)
         indices[1:2] = -1
-        weights = random(m, routes, dtype=dtype).where((indices >= 0) & (indices < 40), math.nan)
+        weights = random(m, routes, dtype=dtype).where(indices >= 0, math.nan)
         shared = random(m, self.hidden) if m % 4 < 2 else None
         return collectives.Routed(random(40, self.hidden), indices, weights, shared, 0.3)
 

@@ -7,7 +7,7 @@ import torch
 
 from runtime import collectives
 from runtime.collectives._operation import Rehearsal
-from tests.gpu.collective_cases import check_all, for_rank, outputs_of
+from tests.gpu.collective_cases import OUTPUTS, check_all, for_rank, outputs_of
 from tests.gpu.support import all_patterns
 
 A_MILLISECOND = 2_000_000  # in clock cycles
@@ -74,21 +74,29 @@ def with_every_pattern(tensor):
     tensor.view(-1)[: 1 << 16] = all_patterns()
 
 
-def run_behind_a_late_writer(probes, operation, case, name):
+def inputs_of(given):
+    """Each tensor that a rank reads, by name."""
+    fields = given["x"]._asdict() if isinstance(given.get("x"), collectives.Routed) else {}
+    return {k: v for k, v in (given | fields).items() if torch.is_tensor(v) and k not in OUTPUTS}
+
+
+def run_behind_a_late_writer(probes, operation, case, name, m=2):
     """Rank 0's argument is written by a kernel that lets its successor start at once."""
-    given = case.arguments(len(operation.ranks), 2)
-    target = for_rank(given, 0)[name]
-    assert target.is_contiguous()
+    given = case.arguments(len(operation.ranks), m)
+    own = [for_rank(given, index) for index in range(len(operation.ranks))]
+    # A copy, since the other ranks may share the original.
+    target = inputs_of(own[0])[name].clone(memory_format=torch.contiguous_format)
+    own[0] |= {name: target} if name in own[0] else {"x": own[0]["x"]._replace(**{name: target})}
     words = target.view(-1).view(torch.int32)
     fresh = words.clone()
     probes["late_copy"](fresh, words)
     streams = streams_for(len(operation.ranks))
-    steps = [steps_of(rank, for_rank(given, index)) for index, rank in enumerate(operation.ranks)]
+    steps = [steps_of(*pair) for pair in zip(operation.ranks, own, strict=True)]
     words.fill_(-1)
     torch.cuda.synchronize()
-    probes["late_copy"](fresh, words, 20_000_000, stream=streams[0])
-    for own, stream in zip(steps, streams, strict=True):
-        launch(own, stream)
+    probes["late_copy"](fresh, words, 10_000_000, stream=streams[0])
+    for call, stream in zip(steps, streams, strict=True):
+        launch(call, stream)
     torch.cuda.synchronize()
     operation.check()
     check_all(case, given)

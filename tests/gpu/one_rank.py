@@ -29,6 +29,8 @@ def check_operation(bundle, group, case):
         for given in calls:
             case.check(given, group.rank)
     operation.check()
+    if operation._workspace.has_multicast and case.kind is not collectives.AttentionMerge:
+        assert operation.transport == "multicast"
     return operation.transport
 
 

@@ -23,6 +23,11 @@ def bundle(shipped_bundle):
     return runtime.load(shipped_bundle)
 
 
+@pytest.fixture(scope="module")
+def probes(probe_bundle):
+    return runtime.load(probe_bundle)
+
+
 def graph_for(rank, index, calls, stream):
     graph = torch.cuda.CUDAGraph()
     with torch.cuda.stream(stream):
@@ -81,24 +86,35 @@ def test_each_rank_is_the_slowest_in_turn(bundle, name, world):
 @each_case
 def test_no_argument_is_read_before_the_pdl_wait(bundle, probes, name):
     case = CASES[name]()
-    given = for_rank(case.arguments(2, 2), 0)
-    names = [k for k, v in given.items() if torch.is_tensor(v) and v.is_contiguous()]
     with runs.simulated(bundle, case, 2, 2, concurrent=True) as operation:
-        for late in set(names) - set(cases.OUTPUTS):
-            runs.run_behind_a_late_writer(probes, operation, case, late)
+        for m in (1, 2):
+            for late in runs.inputs_of(for_rank(case.arguments(2, m), 0)):
+                runs.run_behind_a_late_writer(probes, operation, case, late, m)
+
+
+@pytest.mark.parametrize("name", ["queries", "kv", "merge"])
+def test_a_peer_with_fewer_tokens_is_never_taken_for_ready(bundle, name):
+    case = CASES[name]()
+    with runs.simulated(bundle, case, 2, 4, timeout=0.05) as operation:
+        given = runs.call_and_check(operation, case, 4)
+        runs.call_and_check(operation, case, 4)  # Both slots now hold four tokens.
+        against_scripted_peers(operation, given, case.arguments(2, 2))
+        assert given["out"][0].isnan().all()
+        with pytest.raises(collectives.MissingRankError, match="for rank 1,"):
+            operation.ranks[0].check()
 
 
 @pytest.mark.parametrize("m", [1, 4])
 @each_case
 def test_a_dead_peer_is_named_and_a_reset_mends_the_group(bundle, name, m):
     case, living = CASES[name](), [0, 1, 3]
-    with runs.simulated(bundle, case, 4, 4, concurrent=True, timeout=0.2) as operation:
+    with runs.simulated(bundle, case, 4, 4, concurrent=True, timeout=0.1) as operation:
         calls = [runs.call_and_check(operation, case, m) for _ in range(20)]
         streams = runs.streams_for(4)
         graphs = [graph_for(rank, i, calls, streams[i]) for i, rank in enumerate(operation.ranks)]
         start = time.monotonic()
         replay([graphs[i] for i in living], [streams[i] for i in living])
-        assert time.monotonic() - start < 3, "each of the 20 calls had a deadline of its own"
+        assert time.monotonic() - start < 1.5, "each of the 20 calls had a deadline of its own"
         for index in living:
             rank, given = operation.ranks[index], for_rank(calls[0], index)
             assert all(x.isnan().all() for call in calls for x in cases.outputs_of(call)[index::4])
@@ -155,7 +171,7 @@ def test_at_full_size_against_peers_that_send_only_a_part(bundle, name):
         with pytest.raises(collectives.MissingRankError) as caught:
             operation.ranks[0].check()
         assert caught.value.ranks and 0 not in caught.value.ranks
-        assert given["out"][0][-1, 896:].isnan().all()
+        assert given["out"][0][-1].isnan().all()
 
 
 @each_case

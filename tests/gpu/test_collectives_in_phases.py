@@ -138,6 +138,15 @@ def test_the_epoch_wraps(bundle, name, first):
         assert words[0].item() % 2**32 == (first + 7) % 2**32
 
 
+def test_a_route_past_the_last_row_makes_its_token_nan(bundle):
+    case = cases.Finalized()
+    given = case.arguments(2, 3)
+    given["x"][1].indices[2, 0] = len(given["x"][1].rows)
+    with runs.simulated(bundle, case, 2, 3) as operation:
+        operation(**given)
+        assert given["out"][0][2].isnan().all() and not given["out"][0][:2].isnan().any()
+
+
 @pytest.mark.parametrize("m", [3, 20])
 def test_views_and_updates_in_place(bundle, m):
     case = cases.Normed()

@@ -26,7 +26,7 @@ def test_every_variant_matches_float64(bundle, name):
     for params, kernel in variants_of(bundle[name]):
         widths = ODD_WIDTHS if params["form"] == "unaligned" else ALIGNED_WIDTHS
         for width in rows.widths_for(params, widths):
-            for count in (3, 131 if width < 2000 else 17):
+            for count in (3, 17, 131) if width in (1000, 1001, 8200, 100_000) else (3, 17):
                 rows.check_guarded(kernel, params, count, width)
 
 
@@ -46,6 +46,11 @@ def test_an_output_may_be_an_input(bundle, name, width):
     if name != "softmax":
         rows.check(bundle[name], {"fused": True}, x, poisoned(3, width), x)
         rows.check(bundle[name], {"fused": True}, x, x, poisoned(3, width))
+        weight, residual, out = random(width), random(3, width), poisoned(3, width)
+        apart = poisoned(2, 3, width)
+        bundle[name](x, weight, apart[0], residual=residual, residual_out=apart[1])
+        bundle[name](x, weight, out, residual=residual, residual_out=residual)
+        assert torch.equal(torch.stack([out, residual]), apart)
 
 
 @pytest.mark.parametrize("width", [1000, 1001, 100_000])
@@ -86,7 +91,7 @@ def test_a_label_outside_the_row_gives_nan_unless_it_is_ignored(bundle):
 
 
 @each_kernel
-@pytest.mark.parametrize("width", [256, 4099, 262_144])
+@pytest.mark.parametrize("width", [256, 1000, 4099, 100_000, 262_144])
 def test_past_2_to_the_31_elements(bundle, name, width):
     count = (1 << 31) // width + 19
     x = torch.empty(count, width, device="cuda", dtype=torch.bfloat16).normal_()
@@ -97,7 +102,7 @@ def test_past_2_to_the_31_elements(bundle, name, width):
         rest, out = [] if name == "softmax" else [random(width)], poisoned(count, width)
     bundle[name](x, *rest, out)
     assert not out.isnan().any()
-    for part in (slice(0, 24), slice(-24, None)):  # Small calls are checked against float64.
+    for part in (slice(0, 131), slice(-131, None)):  # Calls of this size are held to float64.
         again = torch.empty_like(out[part])
         bundle[name](x[part], *([labels[part]] if name == "cross_entropy" else rest), again)
         assert torch.equal(out[part], again)

@@ -100,6 +100,7 @@ class SimulatedGpu:
         self.live[address] = (ctypes.c_char * size).from_buffer(block, skip)
         return 0
 
+    cuMemFreeHost = _destroy
     cuMemFree = cuStreamDestroy = cuEventDestroy = cuGraphDestroy = cuGraphExecDestroy = _destroy
 
     def cuMemHostAlloc(self, result, size):

@@ -1,13 +1,15 @@
 """What can be shown of specs/ and builder.device with no GPU: coverage, launches and PTX."""
 
 import ast
+import json
 import re
 
 import pytest
 
 import runtime
 from tests.support.arrays import raw
-from tests.support.commands import ROOT, run_builder
+from tests.support.commands import ROOT, run_builder, write_files
+from tests.support.docs import code_blocks
 
 H100 = runtime.Device("sm_90", sm_count=132)
 LIBRARY = sorted((ROOT / "builder/device").glob("[a-z]*.py"))
@@ -135,8 +137,64 @@ def test_every_export_is_on_the_reference_page_and_used_by_a_kernel(path):
     section = (
         (ROOT / "docs/device.md").read_text().partition(f"### `{path.stem}`")[2].partition("\n#")[0]
     )
-    users = [*(ROOT / "specs").rglob("*.py"), *(ROOT / "tests/device").glob("*.*"), *LIBRARY]
+    users = [*(ROOT / "specs").rglob("*.py"), *(ROOT / "tests/device").glob("*.*")]
+    users += (ROOT / "builder/device").glob("*.py")
     code = "".join(user.read_text() for user in users if user != path)
     for name in exports(path):
         assert re.search(rf"`{name}\b", section), name
         assert re.search(rf"{path.stem}\.{name}\b|{path.stem} import .*\b{name}\b", code), name
+
+
+def test_the_example_on_the_reference_page_builds_for_any_target(tmp_path):
+    (tmp_path / "kernel.py").write_text(code_blocks("docs/device.md", "python")[0])
+    text = (ROOT / "specs/softmax/softmax.yaml").read_text().replace("Softmax", "UnitRows")
+    (tmp_path / "spec.yaml").write_text(re.sub(r"(?m)^  wide_block: .*\n", "", text))
+    result = run_builder("build", tmp_path, "--variant", "width=0", "--variant", "dtype=f16")
+    assert len(re.findall(r"(?m)^softmax +sm_\w+ +3 ", result.stdout)) == 3
+
+
+MISUSE = """
+import cutlass
+from cutlass import BFloat16, cute
+from builder.device import bulk, copies, fragments, gather, rows, swizzle, words
+
+def tile(*shape):
+    layout = swizzle.tile_layout(BFloat16, shape)
+    return swizzle.allocate(cutlass.memory.SmemAllocator(), BFloat16, layout)
+
+def make(x, odd, half, indices, mistake, plan=rows.RowPlan("narrow")):
+    eval(mistake)
+
+@cute.kernel
+def kernel(x, odd, half, indices, mistake: cutlass.Constexpr):
+    make(x, odd, half, indices, mistake)
+
+@cute.jit
+def entry(x, odd, half, indices, mistake: cutlass.Constexpr, stream):
+    kernel(x, odd, half, indices, mistake).launch(grid=1, block=128, stream=stream)
+"""
+MISTAKES = {
+    "rows.Row(plan, odd, rows.SQUARES)": "multiple of 8 elements, but has 260",
+    "rows.Row(plan, x, rows.SQUARES).reduce(half, half)": "must be BFloat16, not Float16",
+    "rows.Row(plan, x, rows.SQUARES).reduce(x)": "go together",
+    "rows.RowPlan('broad')": "form must be one of",
+    "gather.read_indices(indices, 0, 8, tile(8, 64), 0, 128)": "does not divide the tile's 8",
+    "gather.rows(x, indices, 4, tile(16, 64), 0, 128)": "start must be a multiple of 8",
+    "bulk.store(cute.local_tile(x, (8, 64), (0, 0)), x)": "both ends contiguous",
+    "bulk.add(x, half)": "f32, f16 or bf16 at both ends",
+    "copies.tiled_1d(BFloat16, 32, 1, True)": "must have one of (4, 8, 16) bytes",
+    "fragments.load(None, 'd', 0, x, x)": "role must be",
+    "tile(8, 12)": "multiple of 16 bytes",
+    "words.load_pinned(0, 3)": "1, 2 or 4 words",
+}
+
+
+def test_misuse_of_the_library_fails_the_build_and_says_why(tmp_path):
+    shapes = {"x": ("bf16", [8, 256]), "odd": ("bf16", [8, 260]), "half": ("f16", [8, 256])}
+    arguments = {name: {"inout": dtype, "shape": shape} for name, (dtype, shape) in shapes.items()}
+    arguments |= {"indices": {"input": "i32", "shape": [8]}, "mistake": {"const": "mistake"}}
+    spec = {"name": "misuse", "entry": "kernel.py:entry", "targets": "sm_90a"}
+    spec |= {"matrix": {"mistake": list(MISTAKES)}, "args": arguments | {"stream": "stream"}}
+    write_files(tmp_path, {"kernel.py": MISUSE, "spec.yaml": json.dumps(spec)})
+    errors = run_builder("build", ".", status=1, cwd=tmp_path).stderr
+    assert [words for words in MISTAKES.values() if words not in errors] == []

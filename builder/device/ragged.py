@@ -10,16 +10,16 @@ from cutlass import Int32, Int64, cute
 
 from ._tracing import Number
 
-__all__ = ["MOST_ROWS", "corner", "view"]
+__all__ = ["corner", "view"]
 
-MOST_ROWS = 1 << 30
+_ROWS = 1 << 30
 
 
 def view(matrix: cute.Tensor) -> cute.Tensor:
     """What to give `tma.load_map` or `tma.store_map` for a row-major matrix."""
     pitch, unit = Int64(matrix.stride[0]), 128 // matrix.element_type.width
     pitch, back = (cute.assume(stride, unit) for stride in (pitch, (1 << 34) - pitch))
-    shape = (MOST_ROWS, matrix.shape[1], MOST_ROWS + 1, MOST_ROWS + 1)
+    shape = (_ROWS, matrix.shape[1], _ROWS + 1, _ROWS + 1)
     return cute.make_tensor(
         matrix.iterator, cute.make_layout(shape, stride=(pitch, 1, back, pitch))
     )
@@ -27,4 +27,4 @@ def view(matrix: cute.Tensor) -> cute.Tensor:
 
 def corner(start: Number, stop: Number, row: Number, column: Number) -> tuple[Any, ...]:
     """For `tma.load` or `tma.store`: the tile at `row` within the run from `start` to `stop`."""
-    return MOST_ROWS - (stop - start) + row, column, Int32(MOST_ROWS), stop
+    return _ROWS - (stop - start) + row, column, Int32(_ROWS), stop

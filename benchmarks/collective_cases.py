@@ -1,7 +1,6 @@
 """Each fused collective on W simulated ranks, and the same mathematics in vectorised torch.
 
-A torch function takes what all ranks sent, stacked, and gives one rank's result. Where it leads
-with `...`, it also takes all ranks at once.
+A torch function takes one rank's own tensors, or all ranks' stacked, and then the shared ones.
 """
 
 from collections.abc import Callable

@@ -114,34 +114,29 @@ def _row_calls(ours: runtime.Bundle, quack: runtime.Bundle, name: str) -> dict[s
     }
 
 
+def _beside_a_copy(calls: dict[str, Call], kernel: str, dtype: str, n: int) -> Result:
+    """Adds the time in which a device copy of 256 MiB would move as many bytes."""
+    m, source = -(-LARGE_BYTES // (n * DTYPES[dtype].itemsize)), _random(LARGE_BYTES // 2)
+    arguments, target = _row_arguments(kernel, DTYPES[dtype], m, n), torch.empty_like(source)
+    times = _agreed_and_timed(calls, [arguments], {"copy": lambda **_: target.copy_(source)})
+    times["copy"] *= sum(tensor.nbytes for tensor in arguments.values()) / (2 * LARGE_BYTES)
+    return Result(kernel, dtype, (m, n), times)
+
+
 def large_rows(ours: runtime.Bundle, quack: runtime.Bundle) -> Iterator[Result]:
-    source = _random(LARGE_BYTES // 2)
-    target = torch.empty_like(source)
     for kernel in ROW_KERNELS:
         name = kernel.split()[0]
-        built = [v.params for v in quack[name].variants]
+        calls, built = _row_calls(ours, quack, name), [v.params for v in quack[name].variants]
         for params in (p for p in built if p.get("fused", False) == ("residual" in kernel)):
-            dtype, n = DTYPES[params["dtype"]], params["n"]
-            m = -(-LARGE_BYTES // (n * dtype.itemsize))
-            sets = [_row_arguments(kernel, dtype, m, n)]
-            copy = {"copy": lambda **_: target.copy_(source)}
-            times = _agreed_and_timed(_row_calls(ours, quack, name), sets, copy)
-            # The time in which a device copy would move as many bytes.
-            moved = sum(tensor.nbytes for tensor in sets[0].values())
-            times["copy"] *= moved / (2 * LARGE_BYTES)
-            yield Result(kernel, params["dtype"], (m, n), times)
+            yield _beside_a_copy(calls, kernel, params["dtype"], params["n"])
 
 
 def unlisted_rows(ours: runtime.Bundle) -> Iterator[Result]:
     """Widths that only a general variant takes, the odd ones element by element."""
     for name in ("rmsnorm", "softmax"):
+        calls: dict[str, Call] = {OURS: ours[name], "torch": partial(_in_torch, name)}
         for n in (2880, 4099, 50257, 201088):
-            sets = [_row_arguments(name, torch.bfloat16, -(-LARGE_BYTES // (2 * n)), n)]
-            calls: dict[str, Call] = {OURS: ours[name], "torch": partial(_in_torch, name)}
-            copy: dict[str, Call] = {"copy": lambda x, out, **_: out.copy_(x)}
-            yield Result(
-                name, "bf16", tuple(sets[0]["x"].shape), _agreed_and_timed(calls, sets, copy)
-            )
+            yield _beside_a_copy(calls, name, "bf16", n)
 
 
 def decode_rows(ours: runtime.Bundle, quack: runtime.Bundle) -> Iterator[Result]:

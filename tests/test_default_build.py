@@ -36,7 +36,7 @@ def test_check_counts_either_build(tmp_path):
 
 def test_variant_reaches_what_the_default_build_leaves_out(tmp_path):
     result = run_builder("build", write_spec(tmp_path, SHORT), "--variant", "value=3")
-    assert "value=3" in result.stderr
+    assert result.stderr.startswith("1 variants")
 
 
 def test_a_default_build_of_nothing_is_an_error(tmp_path):

@@ -60,6 +60,7 @@ def test_the_kernels_page_lists_every_axis_value():
     }
 
     def shown(value):
+        value = getattr(value, "name", value)
         return "×".join(map(str, value)) if isinstance(value, tuple) else str(value).lower()  # noqa: RUF001
 
     assert listed == {

@@ -1,5 +1,6 @@
 """The latent MoE tail: three kernels, and three mailboxes that share one generation."""
 
+import math
 from collections.abc import Sequence
 from typing import Any, Unpack
 
@@ -89,7 +90,9 @@ class LatentTail(Operation):
         return [*(Step(kernel, arguments | {"steps": half}) for half in (_SENDS, _POLLS)), *rest]
 
     def _pollers(self) -> list[Poller]:
+        # Of the shared part's cluster, only the blocks that span this rank's columns poll.
+        blocks = _CLUSTER + math.ceil(_CLUSTER * HIDDEN / (self._group.size * LATENT))
         return [
-            Poller(self._collect, 2 * min(self.capacity, _MOST_CLUSTERS) * _CLUSTER, _CLUSTER),
+            Poller(self._collect, min(self.capacity, _MOST_CLUSTERS) * blocks, _CLUSTER),
             Poller(self._copy, blocks_for(self.capacity, HIDDEN)),
         ]

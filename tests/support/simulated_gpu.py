@@ -182,7 +182,7 @@ class SimulatedGpu:
             self.clock += 42 if "40000" in name else 2
         elif "RMSNorm" in name:
             self.view(_word(params[2]), 1)[0] = 1.0
-            few_rows, threads = launch.grid[0] <= 16, launch.block[0]
+            few_rows, threads = _word(params[0], c_int, 8) <= 16, 4 * launch.block[0]
             self.clock += 200 + (1000 / threads if few_rows else threads / 8) * 10
 
 

@@ -33,12 +33,12 @@ def _private_cache(run_folder):
 def build_once(run_folder):
     """`build_once(name, *arguments)` gives a bundle's folder. Do not change what is in it."""
 
-    def build(name, *arguments):
+    def build(name, *arguments, **options):
         out = run_folder / "bundles" / name
         with (run_folder / f"{name}.lock").open("w") as lock:
             fcntl.flock(lock, fcntl.LOCK_EX)
             if not (out / "manifest.json").exists():
-                run_builder("build", *arguments, "--out", out)
+                run_builder("build", *arguments, "--out", out, **options)
         return out
 
     return build
@@ -53,7 +53,7 @@ def shipped_bundle(build_once):
 @pytest.fixture(scope="session")
 def default_bundle(build_once):
     """What `python -m builder build specs/` makes, which takes minutes."""
-    return build_once("default", ROOT / "specs")
+    return build_once("default", ROOT / "specs", timeout=1500)
 
 
 @pytest.fixture(scope="session")

@@ -10,6 +10,7 @@ import pytest
 import runtime
 from tests.support.commands import ROOT, run_builder
 from tests.support.recording_driver import RecordingDriver, compile_driver
+from tests.support.sampling import sampled_specs
 
 
 @pytest.fixture(scope="session")
@@ -51,9 +52,10 @@ def shipped_bundle(build_once):
 
 
 @pytest.fixture(scope="session")
-def default_bundle(build_once):
-    """What `python -m builder build specs/` makes, which takes minutes."""
-    return build_once("default", ROOT / "specs", timeout=1500)
+def sampled_bundle(build_once, tmp_path_factory):
+    """Every kernel of specs/, in a sample of its default variants."""
+    specs = sampled_specs(tmp_path_factory.mktemp("sampled") / "specs")
+    return build_once("sampled", specs, timeout=1200)
 
 
 @pytest.fixture(scope="session")

@@ -36,9 +36,9 @@ def addresses(size=1 << 26, ranks=8):
 
 
 @pytest.fixture(scope="module")
-def run(tmp_path_factory, default_bundle):
+def run(tmp_path_factory, sampled_bundle):
     simulator = compile_simulator(tmp_path_factory.mktemp("simulator"))
-    return lambda script, bundle=default_bundle: run_script(
+    return lambda script, bundle=sampled_bundle: run_script(
         PRELUDE + textwrap.dedent(script), simulator, bundle
     )
 

@@ -22,8 +22,8 @@ torch.randn = lambda *shape, device, **options: on_gpu(randn(*shape, **options))
 
 
 @pytest.mark.parametrize(("page", "launches"), [("README.md", 1), ("docs/runtime.md", 3)])
-def test_the_examples_run(default_bundle, driver_env, tmp_path, page, launches):
-    (tmp_path / "artifacts").symlink_to(default_bundle)
+def test_the_examples_run(sampled_bundle, driver_env, tmp_path, page, launches):
+    (tmp_path / "artifacts").symlink_to(sampled_bundle)
     parts = [ON_THE_RECORDING_DRIVER, *code_blocks(page, "python"), "print(len(driver.launches()))"]
     assert run_script("\n".join(parts), env=driver_env, cwd=tmp_path).stdout == f"{launches}\n"
 

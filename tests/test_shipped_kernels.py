@@ -1,6 +1,7 @@
 """What can be shown of specs/ and builder.device with no GPU: coverage, launches and PTX."""
 
 import ast
+import itertools
 import json
 import re
 
@@ -10,14 +11,16 @@ import runtime
 from tests.support.arrays import raw
 from tests.support.commands import ROOT, run_builder, write_files
 from tests.support.docs import code_blocks
+from tests.support.sampling import ROW_DTYPES
 
 H100 = runtime.Device("sm_90", sm_count=132)
+ROW_KERNELS = ["rmsnorm", "layernorm", "softmax", "cross_entropy"]
 LIBRARY = sorted((ROOT / "builder/device").glob("[a-z]*.py"))
 
 
 @pytest.fixture(scope="module")
-def bundle(default_bundle):
-    return runtime.load(default_bundle)
+def bundle(sampled_bundle):
+    return runtime.load(sampled_bundle)
 
 
 def row_arguments(name, dtype, m, n):
@@ -26,10 +29,23 @@ def row_arguments(name, dtype, m, n):
     return raw(dtype, m, n), *([raw(dtype, n)] if "norm" in name else []), raw(dtype, m, n)
 
 
-@pytest.mark.parametrize("name", ["rmsnorm", "layernorm", "softmax", "cross_entropy"])
-@pytest.mark.parametrize("device", ["sm_80", "sm_86", "sm_90", "sm_100"])
-@pytest.mark.parametrize("dtype", ["bf16", "f16", "f32"])
-def test_the_default_build_takes_any_width_on_any_target(bundle, name, device, dtype):
+def test_the_default_build_has_general_variants_for_each_target_and_dtype():
+    report = json.loads(run_builder("check", ROOT / "specs", "--json").stdout)
+    variants = {kernel["name"]: kernel["variants"] for kernel in report["kernels"]}
+    targets, forms = ["sm_80", "sm_90a", "sm_100a"], ["narrow", "wide", "unaligned"]
+    for name in ROW_KERNELS:
+        general = {
+            (variant["target"], variant["params"]["dtype"], variant["params"]["form"])
+            for variant in variants[name]
+            if variant["params"]["hidden" if "norm" in name else "width"] == 0
+        }
+        assert general == set(itertools.product(targets, ["bf16", "f16", "f32"], forms)), name
+
+
+@pytest.mark.parametrize("name", ROW_KERNELS)
+@pytest.mark.parametrize(("sm", "built_for"), [(80, 80), (86, 80), (90, 90), (100, 100)])
+def test_the_default_build_takes_any_width_on_any_target(bundle, name, sm, built_for):
+    device, dtype = f"sm_{sm}", ROW_DTYPES[built_for]
     for n in (1, 8, 255, 4096, 4104, 8192, 8200, 50_257, 262_144, 1 << 20, 1 << 24):
         for m in (1, 100, 40_000):
             (launch,) = (

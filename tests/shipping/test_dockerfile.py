@@ -7,6 +7,7 @@ import subprocess
 
 from tests.shipping.tools import copy_of_the_tree
 from tests.support.commands import ROOT
+from tests.support.sampling import narrow_default_build
 from tests.support.serving import NOBODY, container, run
 
 ARGUMENTS = {"TARGETS": "sm_90a", "KERNELS": "rmsnorm"}
@@ -55,6 +56,7 @@ def size_of(folder):
 def test_both_stages(tmp_path):
     first, second = stages()
     context, build = copy_of_the_tree(tmp_path / "context"), tmp_path / "build"
+    narrow_default_build(context / "specs")
     with container() as serving:
         (tmp_path / "bin").mkdir()
         # With a link, the environments would look for the standard library beside it.

@@ -58,6 +58,18 @@ def test_the_default_build_takes_any_width_on_any_target(bundle, name, sm, built
                 assert (launch.cluster is not None) == launch.pdl
 
 
+def test_softmax_has_its_own_variant_for_a_few_wide_rows(tmp_path):
+    text = (ROOT / "specs/softmax/softmax.yaml").read_text()
+    text = text.replace("build: width == 0", "build: width == 151936 and dtype == bf16")
+    kernel = (ROOT / "specs/softmax/kernel.py").read_text()
+    write_files(tmp_path, {"spec.yaml": text, "kernel.py": kernel})
+    run_builder("build", "spec.yaml", "--target", "sm_90a", cwd=tmp_path)
+    softmax = runtime.load(tmp_path / "artifacts")["softmax"]
+    for m, lanes in [(1, 224), (16, 224), (17, 256)]:
+        why = softmax.explain(*row_arguments("softmax", "bf16", m, 151_936), device=H100)
+        assert why.launches[0].block == (lanes, 1, 1)
+
+
 @pytest.mark.parametrize(
     ("sizes", "tile", "grid"),
     [
@@ -164,7 +176,7 @@ def test_every_export_is_on_the_reference_page_and_used_by_a_kernel(path):
 def test_the_example_on_the_reference_page_builds_for_any_target(tmp_path):
     (tmp_path / "kernel.py").write_text(code_blocks("docs/device.md", "python")[0])
     text = (ROOT / "specs/softmax/softmax.yaml").read_text().replace("Softmax", "UnitRows")
-    (tmp_path / "spec.yaml").write_text(re.sub(r"(?m)^  wide_block: .*\n", "", text))
+    (tmp_path / "spec.yaml").write_text(re.sub(r"(?m)^  wide_block: .*\n(    .*\n)*", "", text))
     result = run_builder("build", tmp_path, "--variant", "width=0", "--variant", "dtype=f16")
     assert len(re.findall(r"(?m)^softmax +sm_\w+ +3 ", result.stdout)) == 3
 

@@ -9,8 +9,10 @@ matrix:
           151936, 262144, 0]
 tune:
   form: [narrow, wide, unaligned]   # the first that takes a call is the fastest
+  few_rows: [true, false]   # up to 16, which are faster in shorter chunks
 where:
   - width == 0 or form == ('narrow' if width <= narrow_limit else 'wide')
+  - not few_rows or (dtype != f32 and width >= 151936 and sm >= 90)
 default_build: width == 0
 let:
   unit: 1 if form == 'unaligned' else 128 // bits(dtype)
@@ -19,9 +21,12 @@ let:
 init:
   form: form
   # As measured best on an H100, where that is not the library's own choice.
-  wide_block: null if dtype == f32 or width <= 65536 else [256, 2, 2] if width < 2**18 else [224, 2, 3]
+  wide_block: >-
+    null if dtype == f32 or width <= 65536 else [256, 2, 2] if width < 151936
+    else ([224, 2, 1] if few_rows else [256, 5, 1]) if width == 151936
+    else [256, 2, 1] if few_rows else [256, 8, 1]
 dims:
-  m: {max: 2**31 - 1024}
+  m: {max: 16 if few_rows else 2**31 - 1024}
   n:
     multiple_of: unit
     max: narrow_limit if form == 'narrow' else wide_limit if form == 'wide' else 2**30

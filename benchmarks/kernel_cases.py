@@ -1,8 +1,9 @@
 """What benchmarks/kernels.py measures: each shipped kernel and its peers, on the same tensors."""
 
+import itertools
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
-from functools import partial
+from functools import cache, partial
 from typing import Any
 
 import torch
@@ -18,7 +19,7 @@ ROW_KERNELS = [
     *("softmax", "cross_entropy"),
 ]
 LARGE_BYTES = 256 << 20
-DECODE_ROWS, DECODE_CALLS = (1, 4, 16, 64), 16
+DECODE_ROWS, DECODE_CALLS = range(1, 65), 16
 HIDDEN_SIZES, VOCABULARIES = (2048, 4096, 7168, 8192, 16384), (32000, 128256, 151936, 262144)
 SQUARE_GEMMS = [(size, size, size) for size in (2048, 4096, 8192)]
 SKINNY_GEMMS = [(m, 896, 3584) for m in (1, 2, 4, 8, 16, 64, 128)]
@@ -44,6 +45,11 @@ class Result:
         return self.microseconds[peer] / self.microseconds[ours]
 
 
+@cache
+def _say_once(message: str) -> None:
+    print(message)
+
+
 def _random(*shape: int, dtype: Any = torch.bfloat16) -> Any:
     return torch.randn(*shape, device="cuda", dtype=dtype)
 
@@ -63,12 +69,11 @@ def _agreed_and_timed(
         reference = found.clone() if reference is None else reference
         error = ((found - reference).norm() / reference.norm()).item()
         if not error <= 0.01:
-            message = (
-                f"{name} is off by {error:.3g} at {[tuple(t.shape) for t in sets[0].values()]}"
-            )
+            shapes = [tuple(tensor.shape) for tensor in sets[0].values()]
             if name != "quack":
-                raise SystemExit(message)
-            print(message)
+                raise SystemExit(f"{name} is off by {error:.3g} at {shapes}")
+            dtype = next(iter(sets[0].values())).dtype
+            _say_once(f"quack disagrees with torch at width {shapes[0][-1]} in {dtype}")
 
     def each(call: Call) -> None:
         for arguments in sets:
@@ -145,10 +150,11 @@ def decode_rows(ours: runtime.Bundle, quack: runtime.Bundle) -> Iterator[Result]
         calls = {NO_PDL: partial(ours[name], options={"pdl": False})} | _row_calls(
             ours, quack, name
         )
-        for n in HIDDEN_SIZES if "norm" in name else VOCABULARIES:
-            for m in DECODE_ROWS:
-                sets = [_row_arguments(kernel, torch.bfloat16, m, n) for _ in range(DECODE_CALLS)]
-                yield Result(kernel, "bf16", (m, n), _agreed_and_timed(calls, sets))
+        is_norm = "norm" in name
+        dtypes, widths = (["bf16"], HIDDEN_SIZES) if is_norm else (["bf16", "f32"], VOCABULARIES)
+        for dtype, n, m in itertools.product(dtypes, widths, DECODE_ROWS):
+            sets = [_row_arguments(kernel, DTYPES[dtype], m, n) for _ in range(DECODE_CALLS)]
+            yield Result(kernel, dtype, (m, n), _agreed_and_timed(calls, sets))
 
 
 def _cublas(a: Any, b: Any, out: Any) -> None:

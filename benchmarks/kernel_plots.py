@@ -7,7 +7,7 @@ from typing import Any
 import matplotlib
 from matplotlib.figure import Figure
 
-from benchmarks.kernel_cases import GENERAL, OURS, ROW_KERNELS, Result
+from benchmarks.kernel_cases import DECODE_ROWS, GENERAL, OURS, ROW_KERNELS, Result
 
 _STYLES = {
     OURS: {"color": "#0b6e4f", "marker": "o", "markersize": 3},
@@ -26,11 +26,12 @@ def _large(axes: Any, kernel: str, results: Sequence[Result]) -> None:
 
 
 def _decode(axes: Any, results: Sequence[Result]) -> None:
-    for place, kernel in enumerate(ROW_KERNELS):
-        speeds = [result.speed_over("quack") for result in results if result.kernel == kernel]
-        axes.plot([place] * len(speeds), speeds, linestyle="", alpha=0.5, **_STYLES[OURS])
-    axes.set_xticks(range(len(ROW_KERNELS)), ROW_KERNELS, rotation=40, ha="right", fontsize=7)
-    axes.set(title="decoding, M = 1 to 64", ylabel="over quack")
+    for kernel in ROW_KERNELS:
+        own = [result for result in results if result.kernel == kernel]
+        least = [min(r.speed_over("quack") for r in own if r.sizes[0] == m) for m in DECODE_ROWS]
+        axes.plot(DECODE_ROWS, least, label=kernel, linewidth=1)
+    axes.legend(fontsize=6, ncols=2)
+    axes.set(title="decoding, at the least favourable width", xlabel="M", ylabel="over quack")
 
 
 def _bars(axes: Any, results: Sequence[Result], peer: str, title: str) -> None:

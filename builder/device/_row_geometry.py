@@ -22,7 +22,7 @@ FORMS = ("narrow", "wide", "unaligned")
 _NARROW_VECTORS = 1024
 _SHARED_BLOCK = 128  # threads, where a row takes a warp or less
 _LARGEST_CLUSTER = 16
-_FEW_ROWS, _SOME_ROWS = 16, 128  # Rows that cannot fill the GPU are spread over more blocks.
+_FEW_ROWS, _SOME_ROWS = 64, 128  # Rows that cannot fill the GPU are spread over more blocks.
 
 
 class Geometry(NamedTuple):
@@ -94,14 +94,18 @@ class RowPlan:
         if self.wide_block:
             return self.wide_block
         vectors = self.vectors(matrix)
-        few = matrix.shape[0] <= _FEW_ROWS
+
+        def chunks(for_many_rows: int) -> Number:
+            rows = matrix.shape[0]
+            return choose(rows <= _FEW_ROWS, 1, choose(rows <= _SOME_ROWS, 2, for_many_rows))
+
         if not self.shelves_chunks:
             if is_fixed(vectors):
                 return self.threads, 8, 1
-            return self.threads, 4 if self.aligned else 8, choose(few, 1, 8)
+            return (self.threads, 4, chunks(4)) if self.aligned else (self.threads, 8, chunks(8))
         # Small blocks leave an SM's registers to more rows, and so keep more of them in flight.
         if not is_fixed(vectors):
-            return 128, 4, choose(few, 1, choose(matrix.shape[0] <= _SOME_ROWS, 2, 3))
+            return 128, 4, chunks(3)
         if vectors <= 32768:
             return 128, 4, 2
         return 256, 8 if vectors > 49152 and matrix.element_type.width == 32 else 4, 2

@@ -71,8 +71,7 @@ def _exchange(values: Values, offset: int, mask: Number = -1) -> Values:
 
 
 @cute.jit
-def over_warp(reduction: cutlass.Constexpr, values: Values, lanes: Number = WARP) -> Values:
-    """Over each group of `lanes` neighbours, rounded up to a power of two. All lanes call it."""
+def _butterfly(reduction: cutlass.Constexpr, values: Values, lanes: Number) -> Values:
     for step in cutlass.range_constexpr(5):
         if const_expr(is_fixed(lanes)):
             if const_expr(1 << step < lanes):
@@ -80,6 +79,31 @@ def over_warp(reduction: cutlass.Constexpr, values: Values, lanes: Number = WARP
         elif 1 << step < lanes:
             values = reduction.combine(values, _exchange(values, 1 << step))
     return values
+
+
+def _peak_of_warp(value: Float32) -> Float32:
+    """In one instruction, which before sm_100 takes only integers: negative floats are flipped."""
+
+    def in_order(bits: Int32) -> Int32:
+        return bits ^ ((bits >> 31) & 0x7FFFFFFF)
+
+    greatest = cute.arch.warp_redux_sync(in_order(value.bitcast(Int32)), "max")
+    return in_order(greatest).bitcast(Float32)
+
+
+def _over_groups(reduction: Reduction, values: Values, lanes: Number, alone: bool) -> Values:
+    """A group is `alone` if any other lanes of its warp hold the identity."""
+    if reduction is not LOG_SUM_EXP:
+        return _butterfly(reduction, values, lanes)
+    # With the peak agreed first, a lane takes one exponential, and not two at every step.
+    own, total = map(Float32, values)
+    peak = _peak_of_warp(own) if alone else _butterfly(MAX, (own,), lanes)[0]
+    return peak, *_butterfly(SUM, (total * exp(own - peak),), lanes)
+
+
+def over_warp(reduction: Reduction, values: Values, lanes: Number = WARP) -> Values:
+    """Over each group of `lanes` neighbours, rounded up to a power of two. All lanes call it."""
+    return _over_groups(reduction, values, lanes, alone=is_fixed(lanes) and lanes > WARP // 2)
 
 
 def _or_identity(reduction: Reduction, present: Boolean, values: Values) -> Values:
@@ -125,7 +149,7 @@ def _fold(reduction: Reduction, slots: cute.Tensor, count: Number, threads: Numb
         return _fold_tree(reduction, slots, 0, count)
     lane = cute.arch.lane_idx()
     values = _or_identity(reduction, lane < count, _read(reduction, slots, least(lane, count - 1)))
-    values = over_warp(reduction, values, count)
+    values = _over_groups(reduction, values, count, alone=True)
     return tuple(cute.arch.shuffle_sync(value, 0) for value in values)
 
 

@@ -12,12 +12,18 @@ tune:
   form: [narrow, wide, unaligned]   # the first that takes a call is the fastest
 where:
   - width == 0 or form == ('narrow' if width <= narrow_limit else 'wide')
-default_build: width == 0
+default_build: width == 0 or (width in [32000, 128256, 151936, 262144] and sm == 90)
 let:
   unit: 1 if form == 'unaligned' else 128 // bits(dtype)
   narrow_limit: 2**17 // bits(dtype)
 init:
   form: form
+  # As measured best on an H100.
+  wide_block: >-
+    null if width == 0 or sm < 90
+    else ([512, 5, 1] if dtype == f32 else [128, 5, 1]) if width == 151936
+    else [256, 4, 1] if dtype == f32 or width <= 65536
+    else [128, 8, 1] if width <= 131072 else [256, 8, 1]
 dims:
   m: {max: 2**31 - 1024}
   n:

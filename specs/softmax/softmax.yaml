@@ -13,18 +13,21 @@ tune:
 where:
   - width == 0 or form == ('narrow' if width <= narrow_limit else 'wide')
   - not few_rows or (dtype != f32 and width >= 151936 and sm >= 90)
-default_build: width == 0
+default_build: width == 0 or (width in [32000, 128256, 151936, 262144] and sm == 90)
 let:
   unit: 1 if form == 'unaligned' else 128 // bits(dtype)
   narrow_limit: 2**17 // bits(dtype)
   wide_limit: 2**24 // bits(dtype) if sm >= 90 else 2**30   # what a cluster holds
+  slots: ceil_div(width // unit, 16 * 256)   # that hold a row in the largest cluster's registers
 init:
   form: form
-  # As measured best on an H100, where that is not the library's own choice.
+  # As measured best on an H100. A chunk that waits in shared memory is exponentiated twice, so
+  # most shapes have one chunk.
   wide_block: >-
-    null if dtype == f32 or width <= 65536 else [256, 2, 2] if width < 151936
-    else ([224, 2, 1] if few_rows else [256, 5, 1]) if width == 151936
-    else [256, 2, 1] if few_rows else [256, 8, 1]
+    null if width == 0 or sm < 90
+    else [224 if width == 151936 else 256, 2, 1] if few_rows
+    else [256, 2 if slots == 1 else max(slots, 4), 1] if slots <= 8
+    else [512, 5, 1] if width == 151936 else [256, 8, 3]
 dims:
   m: {max: 16 if few_rows else 2**31 - 1024}
   n:

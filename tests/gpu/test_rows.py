@@ -27,7 +27,7 @@ def test_every_variant_matches_float64(bundle, name):
         widths = ODD_WIDTHS if params["form"] == "unaligned" else ALIGNED_WIDTHS
         counts = (3, 16 if params.get("few_rows") else 17)
         for width in rows.widths_for(params, widths):
-            for count in (*counts, 131) if width in (1000, 1001, 8200, 100_000) else counts:
+            for count in (*counts, 67, 131) if width in (1000, 1001, 8200, 100_000) else counts:
                 rows.check_guarded(kernel, params, count, width)
 
 

@@ -1,6 +1,5 @@
 """What benchmarks/kernels.py measures: each shipped kernel and its peers, on the same tensors."""
 
-import itertools
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 from functools import cache, partial
@@ -20,7 +19,6 @@ ROW_KERNELS = [
 ]
 LARGE_BYTES = 256 << 20
 DECODE_ROWS, DECODE_CALLS = range(1, 65), 16
-HIDDEN_SIZES, VOCABULARIES = (2048, 4096, 7168, 8192, 16384), (32000, 128256, 151936, 262144)
 SQUARE_GEMMS = [(size, size, size) for size in (2048, 4096, 8192)]
 SKINNY_GEMMS = [(m, 896, 3584) for m in (1, 2, 4, 8, 16, 64, 128)]
 SKINNY_GEMMS += [(m, n, 4096) for n in (4096, 14336) for m in (16, 64, 128)]
@@ -128,12 +126,17 @@ def _beside_a_copy(calls: dict[str, Call], kernel: str, dtype: str, n: int) -> R
     return Result(kernel, dtype, (m, n), times)
 
 
-def large_rows(ours: runtime.Bundle, quack: runtime.Bundle) -> Iterator[Result]:
+def _listed_rows(quack: runtime.Bundle) -> Iterator[tuple[str, str, int]]:
+    """Each kernel, dtype and width that quack builds."""
     for kernel in ROW_KERNELS:
-        name = kernel.split()[0]
-        calls, built = _row_calls(ours, quack, name), [v.params for v in quack[name].variants]
-        for params in (p for p in built if p.get("fused", False) == ("residual" in kernel)):
-            yield _beside_a_copy(calls, kernel, params["dtype"], params["n"])
+        for variant in quack[kernel.split()[0]].variants:
+            if variant.params.get("fused", False) == ("residual" in kernel):
+                yield kernel, variant.params["dtype"], variant.params["n"]
+
+
+def large_rows(ours: runtime.Bundle, quack: runtime.Bundle) -> Iterator[Result]:
+    for kernel, dtype, n in _listed_rows(quack):
+        yield _beside_a_copy(_row_calls(ours, quack, kernel.split()[0]), kernel, dtype, n)
 
 
 def unlisted_rows(ours: runtime.Bundle) -> Iterator[Result]:
@@ -145,14 +148,11 @@ def unlisted_rows(ours: runtime.Bundle) -> Iterator[Result]:
 
 
 def decode_rows(ours: runtime.Bundle, quack: runtime.Bundle) -> Iterator[Result]:
-    for kernel in ROW_KERNELS:
+    for kernel, dtype, n in _listed_rows(quack):
         name = kernel.split()[0]
-        calls = {NO_PDL: partial(ours[name], options={"pdl": False})} | _row_calls(
-            ours, quack, name
-        )
-        is_norm = "norm" in name
-        dtypes, widths = (["bf16"], HIDDEN_SIZES) if is_norm else (["bf16", "f32"], VOCABULARIES)
-        for dtype, n, m in itertools.product(dtypes, widths, DECODE_ROWS):
+        calls: dict[str, Call] = {NO_PDL: partial(ours[name], options={"pdl": False})}
+        calls |= _row_calls(ours, quack, name)
+        for m in DECODE_ROWS:
             sets = [_row_arguments(kernel, DTYPES[dtype], m, n) for _ in range(DECODE_CALLS)]
             yield Result(kernel, dtype, (m, n), _agreed_and_timed(calls, sets))
 

@@ -2,7 +2,8 @@
 
     python benchmarks/kernels.py [--bundles build/gpu] [--json FILE] [--plot FILE.svg]
 
-`scripts/build-gpu-bundles` makes our bundle and quack's, on a machine that has the DSL.
+It takes about seven minutes. `scripts/build-gpu-bundles` makes our bundle and quack's, on a machine
+that has the DSL.
 """
 
 import argparse

@@ -106,9 +106,8 @@ class RowPlan:
         # Small blocks leave an SM's registers to more rows, and so keep more of them in flight.
         if not is_fixed(vectors):
             return 128, 4, chunks(3)
-        if vectors <= 32768:
-            return 128, 4, 2
-        return 256, 8 if vectors > 49152 and matrix.element_type.width == 32 else 4, 2
+        # A later chunk waits for its columns, so a row has one if the largest cluster can hold it.
+        return 128 if vectors <= 8192 else 256 if vectors <= 16384 else 512, 4, 1
 
     def _wide(self, matrix: cute.Tensor) -> Geometry:
         lanes, slots, wanted = self._wide_block(matrix)
@@ -149,6 +148,9 @@ class RowPlan:
         }
         if not is_fixed(lanes):
             options["max_number_threads"] = (self.threads, 1, 1)
+        elif lanes <= WARP and columns and not self.shelves_columns(matrix):
+            # Aiming for a full SM, ptxas would save registers by loading the columns at their use.
+            options["min_blocks_per_mp"] = 1
         if not is_fixed(blocks) or blocks > 1:  # Even a cluster of one halves the rate of launch.
             options["cluster"] = (1, blocks, 1)
         return options

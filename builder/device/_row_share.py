@@ -90,6 +90,10 @@ class RowShare:
         self._move(op, chunk, self._in_global(row, chunk), self._on_shelf(shelf))
         cute.arch.cp_async_commit_group()
 
+    def prefetch(self, row: cute.Tensor, chunk: Number) -> None:
+        for inside, vector in zip(self.inside(chunk), self._in_global(row, chunk), strict=True):
+            when(inside, partial(cute.arch.prefetch, vector.iterator, cache_level="L2"))
+
     def shelve(self, held: cute.Tensor, chunk: Number, shelf: Number) -> None:
         self._move(CopyUniversalOp(), chunk, self._in_registers(held), self._on_shelf(shelf))
 

@@ -6,7 +6,7 @@ serialises the loads after it. A load of words is not.
 
 from typing import Any
 
-from cutlass import BFloat16, Float32, Int32, cute
+from cutlass import BFloat16, Float16, Float32, Int32, cute
 
 __all__ = ["pack", "unpack"]
 
@@ -25,14 +25,27 @@ def _rescaled(values: cute.TensorSSA, shape: Any, size: int) -> cute.TensorSSA:
     return values.reshape((stretched, *rest) if isinstance(shape, tuple) else stretched)
 
 
+def _halves(word: Int32, dtype: Any) -> tuple[Float32, Float32]:
+    if dtype is BFloat16:  # The compiler's own conversion takes three instructions for a pair.
+        return (word << 16).bitcast(Float32), (word & -0x10000).bitcast(Float32)
+    # The compiler would move its own conversion into the branch of a load that has fixed padding.
+    low, high = cute.arch.inline_ptx(
+        "{ .reg .f16 a, b; mov.b32 {a, b}, {$r0}; cvt.f32.f16 {$w0}, a; cvt.f32.f16 {$w1}, b; }",
+        write_only_types=[Float32, Float32],
+        read_only_args=[word],
+        has_side_effects=False,
+    )
+    return low, high
+
+
 def unpack(words: cute.TensorSSA, dtype: Any) -> cute.TensorSSA:
     """The bf16, f16 or f32 elements in i32 `words`, as f32. The first axis grows to hold them."""
-    if dtype is BFloat16:  # The compiler's own conversion takes three instructions for a pair.
+    if dtype in (BFloat16, Float16):
         flat = _as(words, Int32)
-        bits = cute.make_rmem_tensor(2 * cute.size(flat), Int32)
+        held = cute.make_rmem_tensor(2 * cute.size(flat), Float32)
         for index in range(cute.size(flat)):
-            bits[2 * index], bits[2 * index + 1] = flat[index] << 16, flat[index] & -0x10000
-        values = cute.recast_tensor(bits, Float32).load()
+            held[2 * index], held[2 * index + 1] = _halves(flat[index], dtype)
+        values = held.load()
     else:
         values = _as(words, dtype).load().to(Float32)
     return _rescaled(values, words.shape, cute.size(values.shape))

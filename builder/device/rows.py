@@ -87,9 +87,15 @@ class Row:
     def _load_columns(self, chunk: Number) -> list[cute.Tensor]:
         return [self._share.load(column, chunk, self._share.fragment()) for column in self._columns]
 
+    def _prefetch_columns(self, chunk: Number) -> None:
+        for column in self._columns:
+            self._share.prefetch(column, chunk)
+
     def _ask_for_first_columns(self) -> None:
         if not self._shelves_columns:
             self._held_columns = self._load_columns(0)
+            # `rewrite` would wait for memory again at each later chunk. One row asks for all.
+            when(self.index == 0, partial(repeat, 1, self._share.chunks, self._prefetch_columns))
             return
         for shelf, column in enumerate(self._columns):
             self._share.fetch(column, 0, shelf, cached=True)

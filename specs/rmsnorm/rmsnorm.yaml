@@ -31,7 +31,7 @@ init:
   early_weight: early_weight
   form: form
   # As measured best on an H100, where that is not the library's own choice.
-  wide_block: "[256, 4, 2] if fused and dtype != f32 and hidden == 2**18 else null"
+  wide_block: "[128, 4, 1] if not fused and dtype != f32 and hidden == 2**18 else null"
 dims:
   m: {max: 2**31 - 1024}
   n:

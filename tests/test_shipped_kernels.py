@@ -60,12 +60,12 @@ def test_the_default_build_takes_any_width_on_any_target(bundle, name, sm, built
 
 def test_softmax_has_its_own_variant_for_a_few_wide_rows(tmp_path):
     text = (ROOT / "specs/softmax/softmax.yaml").read_text()
-    text = text.replace("build: width == 0", "build: width == 151936 and dtype == bf16")
+    text = re.sub(r"default_build: .*", "default_build: width == 151936 and dtype == bf16", text)
     kernel = (ROOT / "specs/softmax/kernel.py").read_text()
     write_files(tmp_path, {"spec.yaml": text, "kernel.py": kernel})
     run_builder("build", "spec.yaml", "--target", "sm_90a", cwd=tmp_path)
     softmax = runtime.load(tmp_path / "artifacts")["softmax"]
-    for m, lanes in [(1, 224), (16, 224), (17, 256)]:
+    for m, lanes in [(1, 608), (16, 608), (17, 256)]:
         why = softmax.explain(*row_arguments("softmax", "bf16", m, 151_936), device=H100)
         assert why.launches[0].block == (lanes, 1, 1)
 
@@ -116,6 +116,18 @@ def test_the_blackwell_functions_emit_their_instructions(tmp_path, name, instruc
 
 def test_every_test_kernel_of_the_library_builds(build_once):
     assert len(runtime.load(build_once("device", ROOT / "tests/device"))) == 11
+
+
+def test_softmax_exponentiates_a_kept_chunk_once(tmp_path):
+    (ptx,) = ptx_of(tmp_path, "specs/softmax", "softmax", "sm_90a", "dtype=bf16", "width=128256")
+    elements_of_a_thread = 32
+    assert elements_of_a_thread < ptx.count("ex2.approx") < 2 * elements_of_a_thread
+
+
+def test_f16_rows_are_all_asked_for_before_any_is_converted(tmp_path):
+    settings = ["dtype=f16", "hidden=0", "form=narrow", "fused=true", "early_weight=false"]
+    (ptx,) = ptx_of(tmp_path, "specs/rmsnorm", "rmsnorm", "sm_90a", *settings)
+    assert ptx.rindex("ld.global.v4") < ptx.index("cvt.f32.f16")
 
 
 SENDERS = {
@@ -176,7 +188,9 @@ def test_every_export_is_on_the_reference_page_and_used_by_a_kernel(path):
 def test_the_example_on_the_reference_page_builds_for_any_target(tmp_path):
     (tmp_path / "kernel.py").write_text(code_blocks("docs/device.md", "python")[0])
     text = (ROOT / "specs/softmax/softmax.yaml").read_text().replace("Softmax", "UnitRows")
-    (tmp_path / "spec.yaml").write_text(re.sub(r"(?m)^  wide_block: .*\n(    .*\n)*", "", text))
+    (tmp_path / "spec.yaml").write_text(
+        re.sub(r"(?m)^  (wide_block|keeps): .*\n(    .*\n)*", "", text)
+    )
     result = run_builder("build", tmp_path, "--variant", "width=0", "--variant", "dtype=f16")
     assert len(re.findall(r"(?m)^softmax +sm_\w+ +3 ", result.stdout)) == 3
 

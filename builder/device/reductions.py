@@ -94,7 +94,7 @@ def _peak_of_warp(value: Float32) -> Float32:
 def _over_groups(reduction: Reduction, values: Values, lanes: Number, alone: bool) -> Values:
     """A group is `alone` if any other lanes of its warp hold the identity."""
     if reduction is not LOG_SUM_EXP:
-        return _butterfly(reduction, values, lanes)
+        return tuple(_butterfly(reduction, values, lanes))
     # With the peak agreed first, a lane takes one exponential, and not two at every step.
     own, total = map(Float32, values)
     peak = _peak_of_warp(own) if alone else _butterfly(MAX, (own,), lanes)[0]

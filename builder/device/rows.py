@@ -1,7 +1,7 @@
 """The skeleton of a kernel that reduces each row of a matrix, and may then rewrite it."""
 
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import partial
 from typing import Any
 
@@ -14,7 +14,7 @@ from ._row_share import RowShare
 from ._tracing import WARP, Number, choose, either, fold, is_fixed, least, repeat, when
 from .reductions import Reduction, Values
 
-__all__ = ["EXPONENTIALS", "MEAN_AND_SPREAD", "SQUARES", "Row", "RowPlan"]
+__all__ = ["EXPONENTIALS", "KEPT_EXPONENTIALS", "MEAN_AND_SPREAD", "SQUARES", "Row", "RowPlan"]
 
 Compute = Callable[..., cute.TensorSSA]
 
@@ -24,6 +24,7 @@ class _Statistic:
     reduction: Reduction
     padding: float  # what stands in past the row's end
     measure: Callable[[cute.TensorSSA, Sequence[Any]], Values]
+    keep: Callable[[cute.TensorSSA, Values], cute.TensorSSA] | None = None  # of the first chunk
 
 
 def _total(values: cute.TensorSSA) -> Float32:
@@ -45,9 +46,21 @@ def _exponentials(values: cute.TensorSSA, inside: Sequence[Any]) -> Values:
     return peak, _total(reductions.exp(values - peak))
 
 
+def _pinned_exponentials(values: cute.TensorSSA, statistic: Values) -> cute.TensorSSA:
+    """Behind a move that the compiler cannot repeat, or it would compute them again when used."""
+    held = cute.make_rmem_tensor(values.shape, Float32)
+    held.store(reductions.exp(values - statistic[0]))
+    for index in range(cute.size(held)):
+        held[index] = cute.arch.inline_ptx(
+            "mov.f32 {$w0}, {$r0};", write_only_types=[Float32], read_only_args=[held[index]]
+        )
+    return held.load()
+
+
 SQUARES = _Statistic(reductions.SUM, 0.0, lambda values, inside: (_total(values * values),))
 MEAN_AND_SPREAD = _Statistic(reductions.MOMENTS, 0.0, _moments)
 EXPONENTIALS = _Statistic(reductions.LOG_SUM_EXP, float("-inf"), _exponentials)
+KEPT_EXPONENTIALS = replace(EXPONENTIALS, keep=_pinned_exponentials)
 
 
 def _over_lanes(reduction: Reduction, lanes: Number, values: Values) -> Values:
@@ -156,6 +169,8 @@ class Row:
             add = self._adder(residual[self.index, None], residual_out[self.index, None])
             add(self._first, 0)
         self.first_statistic = self._measure(self._first, 0)
+        keep = self._statistic.keep
+        self._kept = keep(share.values(self._first), self.first_statistic) if keep else None
 
         def take_in(chunk: Number, values: Values) -> Values:
             if shelves:
@@ -175,6 +190,7 @@ class Row:
         """Stores `compute(values, *columns)` for each vector, all in f32.
 
         `first` takes its place for the first chunk, whose own statistic is `first_statistic`.
+        With `KEPT_EXPONENTIALS` it is given `exp(values - peak)`, for that statistic's peak.
         """
         share = self._share
 
@@ -182,7 +198,10 @@ class Row:
             # Vector by vector: all unpacked at once, they would take twice the registers.
             for slot in range(share.geometry.slots):
                 parts = [part[None, slot] for part in (held, *columns)]
-                share.put(how(*map(share.values, parts)), parts[0])
+                given = [share.values(part) for part in parts]
+                if first and held is self._first and self._kept is not None:
+                    given[0] = self._kept[None, slot]
+                share.put(how(*given), parts[0])
             share.store(held, out[self.index, None], chunk)
 
         def write_later(chunk: Number) -> None:

@@ -23,7 +23,7 @@ init:
     null if width == 0 or sm < 90
     else ([512, 5, 1] if dtype == f32 else [128, 5, 1]) if width == 151936
     else [256, 4, 1] if dtype == f32 or width <= 65536
-    else [128, 8, 1] if width <= 131072 else [256, 8, 1]
+    else [256 if dtype == f16 and width == 262144 else 128, 8, 1]
 dims:
   m: {max: 2**31 - 1024}
   n:

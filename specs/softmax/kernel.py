@@ -4,12 +4,15 @@ from cuda.bindings.driver import CUstream
 from cutlass import cute
 
 from builder.device.reductions import exp
-from builder.device.rows import EXPONENTIALS, Row, RowPlan
+from builder.device.rows import EXPONENTIALS, KEPT_EXPONENTIALS, Row, RowPlan
 
 
 class Softmax:
-    def __init__(self, form: str, wide_block: tuple[int, int, int] | None) -> None:
+    def __init__(
+        self, form: str, wide_block: tuple[int, int, int] | None, keeps: bool = True
+    ) -> None:
         self.plan = RowPlan(form, wide_block=wide_block)
+        self.keeps = keeps
 
     @cute.jit
     def __call__(self, x: cute.Tensor, out: cute.Tensor, stream: CUstream) -> None:
@@ -17,14 +20,11 @@ class Softmax:
 
     @cute.kernel
     def kernel(self, x: cute.Tensor, out: cute.Tensor) -> None:
-        row = Row(self.plan, x, EXPONENTIALS)
+        row = Row(self.plan, x, KEPT_EXPONENTIALS if self.keeps else EXPONENTIALS)
         peak, total = row.reduce()
         share = cute.arch.rcp_approx(total)
-        # The first chunk's exponentials are still in registers, and need only a new scale.
+        # The first chunk's exponentials, if they are kept in registers, need only a new scale.
         own_peak, _ = row.first_statistic
         own_share = exp(own_peak - peak) * share
-        row.rewrite(
-            out,
-            lambda values: exp(values - peak) * share,
-            first=lambda values: exp(values - own_peak) * own_share,
-        )
+        rescale = (lambda kept: kept * own_share) if self.keeps else None
+        row.rewrite(out, lambda values: exp(values - peak) * share, first=rescale)

@@ -9,7 +9,7 @@ matrix:
           151936, 262144, 0]
 tune:
   form: [narrow, wide, unaligned]   # the first that takes a call is the fastest
-  few_rows: [true, false]   # up to 16, which are faster in shorter chunks
+  few_rows: [true, false]   # up to 16, which are faster in larger blocks
 where:
   - width == 0 or form == ('narrow' if width <= narrow_limit else 'wide')
   - not few_rows or (dtype != f32 and width >= 151936 and sm >= 90)
@@ -25,9 +25,11 @@ init:
   # most shapes have one chunk.
   wide_block: >-
     null if width == 0 or sm < 90
-    else [224 if width == 151936 else 256, 2, 1] if few_rows
+    else ([608, 2, 1] if width == 151936 else [512, 4, 1]) if few_rows
     else [256, 2 if slots == 1 else max(slots, 4), 1] if slots <= 8
     else [512, 5, 1] if width == 151936 else [256, 8, 3]
+  # 64 exponentials for each thread would leave registers for two blocks on an SM, not three.
+  keeps: dtype == f32 or slots < 8 or few_rows
 dims:
   m: {max: 16 if few_rows else 2**31 - 1024}
   n:

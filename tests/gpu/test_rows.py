@@ -64,7 +64,7 @@ def test_layernorm_survives_a_mean_that_dwarfs_the_spread(bundle, width):
 
 
 @pytest.mark.parametrize("masked", [-math.inf, torch.finfo(torch.bfloat16).min])
-@pytest.mark.parametrize("width", [1000, 1001, 100_000])
+@pytest.mark.parametrize("width", [256, 1000, 1001, 1024, 100_000, 128_256, 151_936, 262_144])
 def test_softmax_of_masked_and_huge_values(bundle, masked, width):
     def prepare(x):
         x[0, : width - 3], x[1, 5:] = masked, masked
@@ -76,12 +76,22 @@ def test_softmax_of_masked_and_huge_values(bundle, masked, width):
         rows.check_guarded(bundle["softmax"], {"dtype": dtype}, 4, width, prepare)
 
 
-@pytest.mark.parametrize("width", [1000, 100_000])
+@pytest.mark.parametrize("width", [256, 1000, 1024, 100_000, 128_256, 262_144])
 def test_a_row_with_no_softmax_is_nan_as_in_torch(bundle, width):
     x, out = random(4, width), torch.zeros(4, width, device="cuda", dtype=torch.bfloat16)
     x[0], x[1, -1], x[2, 7] = -math.inf, math.nan, math.inf
     bundle["softmax"](x, out)
     assert torch.equal(out.isnan(), x.softmax(-1).isnan()) and out[:3].isnan().all()
+
+
+@pytest.mark.parametrize("width", [256, 1024, 100_000, 151_936])
+def test_cross_entropy_of_masked_and_invalid_rows_is_as_in_torch(bundle, width):
+    x, loss = random(5, width), torch.zeros(5, device="cuda")
+    x[0, 5:], x[1], x[2, -1], x[3, 7], x[4] = -math.inf, -math.inf, math.nan, math.inf, x[4] - 3e4
+    labels = torch.ones(5, device="cuda", dtype=torch.int64)
+    bundle["cross_entropy"](x, labels, loss)
+    exact = torch.nn.functional.cross_entropy(x.double(), labels, reduction="none")
+    torch.testing.assert_close(loss.double(), exact, rtol=1e-5, atol=1e-5, equal_nan=True)
 
 
 def test_a_label_outside_the_row_gives_nan_unless_it_is_ignored(bundle):

@@ -95,9 +95,9 @@ def test_split_k_refuses_a_workspace_that_is_too_small(bundle):
     assert taken == [False, True]
 
 
-def ptx_of(folder, specs, name, target, *settings):
+def ptx_of(folder, specs, name, target, *settings, full=False):
     flags = [f"--variant={setting}" for setting in settings] or ["--out", folder / "bundle"]
-    options = ["--only", name, "--target", target, "--ptx", folder / "ptx"]
+    options = ["--only", name, "--target", target, "--ptx", folder / "ptx", *["--full"] * full]
     run_builder("build", ROOT / specs, *options, *flags)
     return [path.read_text() for path in (folder / "ptx").rglob("*.ptx")]
 
@@ -125,8 +125,8 @@ def test_softmax_exponentiates_a_kept_chunk_once(tmp_path):
 
 
 def test_f16_rows_are_all_asked_for_before_any_is_converted(tmp_path):
-    settings = ["dtype=f16", "hidden=0", "form=narrow", "fused=true", "early_weight=false"]
-    (ptx,) = ptx_of(tmp_path, "specs/rmsnorm", "rmsnorm", "sm_90a", *settings)
+    settings = ["dtype=f16", "hidden=256", "fused=true", "biased=true", "early_weight=false"]
+    (ptx,) = ptx_of(tmp_path, "specs/layernorm", "layernorm", "sm_90a", *settings, full=True)
     assert ptx.rindex("ld.global.v4") < ptx.index("cvt.f32.f16")
 
 

@@ -30,7 +30,8 @@ init:
   form: form
   # As measured best on an H100, where that is not the library's own choice.
   wide_block: >-
-    [256, 2, 1] if hidden == 2**18 and dtype == f32
+    null if sm < 90
+    else [256, 2, 1] if hidden == 2**18 and dtype == f32
     else null if fused or dtype == f32 or hidden < 2**16
     else [512, 2, 1] if hidden == 2**18 else [128, 4, 2]
 dims:

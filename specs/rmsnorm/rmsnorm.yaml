@@ -32,7 +32,8 @@ init:
   form: form
   # As measured best on an H100, where that is not the library's own choice.
   wide_block: >-
-    null if fused or hidden != 2**18 else [384, 6, 1] if dtype == f32 else [128, 4, 1]
+    null if fused or hidden != 2**18 or sm < 90
+    else [384, 6, 1] if dtype == f32 else [128, 4, 1]
 dims:
   m: {max: 2**31 - 1024}
   n:

@@ -24,12 +24,12 @@ init:
   # As measured best on an H100. A chunk that waits in shared memory is exponentiated twice, so
   # most shapes have one chunk.
   wide_block: >-
-    null if width == 0 or sm < 90
+    null if width == 0 else [256, 4, 1] if sm < 90
     else ([608, 2, 1] if width == 151936 else [512, 4, 1]) if few_rows
     else [256, 2 if slots == 1 else max(slots, 4), 1] if slots <= 8
     else [512, 5, 1] if width == 151936 else [256, 8, 3]
   # 64 exponentials for each thread would leave registers for two blocks on an SM, not three.
-  keeps: dtype == f32 or slots < 8 or few_rows
+  keeps: dtype == f32 or slots < 8 or few_rows or sm < 90
 dims:
   m: {max: 16 if few_rows else 2**31 - 1024}
   n:

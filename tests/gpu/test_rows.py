@@ -1,5 +1,6 @@
 """The row kernels against float64. Inputs lie among NaNs, so that a stray read shows too."""
 
+import itertools
 import math
 
 import pytest
@@ -72,13 +73,14 @@ def test_softmax_of_masked_and_huge_values(bundle, masked, width):
         x[3] -= 3e4
         return x
 
-    for dtype in ("bf16", "f32"):
-        rows.check_guarded(bundle["softmax"], {"dtype": dtype}, 4, width, prepare)
+    for dtype, count in itertools.product(("bf16", "f32"), (4, 17)):
+        rows.check_guarded(bundle["softmax"], {"dtype": dtype}, count, width, prepare)
 
 
 @pytest.mark.parametrize("width", [256, 1000, 1024, 100_000, 128_256, 262_144])
-def test_a_row_with_no_softmax_is_nan_as_in_torch(bundle, width):
-    x, out = random(4, width), torch.zeros(4, width, device="cuda", dtype=torch.bfloat16)
+@pytest.mark.parametrize("count", [4, 17])
+def test_a_row_with_no_softmax_is_nan_as_in_torch(bundle, width, count):
+    x, out = random(count, width), torch.zeros(count, width, device="cuda", dtype=torch.bfloat16)
     x[0], x[1, -1], x[2, 7] = -math.inf, math.nan, math.inf
     bundle["softmax"](x, out)
     assert torch.equal(out.isnan(), x.softmax(-1).isnan()) and out[:3].isnan().all()

@@ -19,6 +19,8 @@ ROW_KERNELS = [
 ]
 LARGE_BYTES = 256 << 20
 DECODE_ROWS, DECODE_CALLS = range(1, 65), 16
+ROW_ROUNDS = 9
+GEMM_ROUNDS = 201  # With nine, a large GEMM's speed differs by up to a fifth between runs.
 SQUARE_GEMMS = [(size, size, size) for size in (2048, 4096, 8192)]
 SKINNY_GEMMS = [(m, 896, 3584) for m in (1, 2, 4, 8, 16, 64, 128)]
 SKINNY_GEMMS += [(m, n, 4096) for n in (4096, 14336) for m in (16, 64, 128)]
@@ -53,7 +55,10 @@ def _random(*shape: int, dtype: Any = torch.bfloat16) -> Any:
 
 
 def _agreed_and_timed(
-    calls: dict[str, Call], sets: list[dict[str, Any]], unchecked: dict[str, Call] | None = None
+    calls: dict[str, Call],
+    sets: list[dict[str, Any]],
+    unchecked: dict[str, Call] | None = None,
+    rounds: int = ROW_ROUNDS,
 ) -> dict[str, float]:
     """Each of `calls` writes its result to the arguments' output, or returns it.
 
@@ -78,7 +83,7 @@ def _agreed_and_timed(
             call(**arguments)
 
     cases = {name: partial(each, call) for name, call in (calls | (unchecked or {})).items()}
-    return microseconds(cases, len(sets))
+    return microseconds(cases, len(sets), rounds)
 
 
 def _row_arguments(kernel: str, dtype: Any, m: int, n: int) -> dict[str, Any]:
@@ -175,7 +180,8 @@ def gemms(ours: runtime.Bundle) -> Iterator[Result]:
             calls["cuBLAS"] = _cublas
             count = DECODE_CALLS if m <= 128 else 1
             sets = [{"a": make(m, k), "b": make(n, k), "out": make(m, n)} for _ in range(count)]
-            yield Result("gemm", name, (m, n, k), _agreed_and_timed(calls, sets))
+            times = _agreed_and_timed(calls, sets, rounds=GEMM_ROUNDS)
+            yield Result("gemm", name, (m, n, k), times)
 
 
 def _grouped_in_torch(a: Any, b: Any, out: Any, offsets: Any) -> Any:
@@ -190,7 +196,8 @@ def grouped_gemms(ours: runtime.Bundle) -> Iterator[Result]:
         sets = [arguments | {"offsets": lengths.cumsum(0).int()}]
         shuffled = torch.randperm(m, device="cuda", dtype=torch.int32)
         gathered: dict[str, Call] = {"gathered": partial(kernel, indices=shuffled)}
-        times = _agreed_and_timed({OURS: kernel, "torch": _grouped_in_torch}, sets, gathered)
+        calls: dict[str, Call] = {OURS: kernel, "torch": _grouped_in_torch}
+        times = _agreed_and_timed(calls, sets, gathered, GEMM_ROUNDS)
         kernel(**sets[0], indices=shuffled)
         expected = _grouped_in_torch(**sets[0] | {"a": arguments["a"][shuffled]}).float()
         if not (arguments["out"] - expected).norm() <= 0.01 * expected.norm():

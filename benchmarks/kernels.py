@@ -85,9 +85,9 @@ def main() -> None:
     found = {
         "large": list(cases.large_rows(ours, quack)),
         "unlisted": list(cases.unlisted_rows(ours)),
-        "decode": list(cases.decode_rows(ours, quack)),
         "gemm": list(cases.gemms(ours)),
         "grouped": list(cases.grouped_gemms(ours)),
+        "decode": list(cases.decode_rows(ours, quack)),
     }
     report(found)
     if args.json:

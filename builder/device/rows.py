@@ -11,7 +11,18 @@ from cutlass import Boolean, Float32, cute
 from . import pdl, reductions
 from ._row_geometry import RowPlan
 from ._row_share import RowShare
-from ._tracing import WARP, Number, choose, either, fold, is_fixed, least, repeat, when
+from ._tracing import (
+    WARP,
+    Number,
+    choose,
+    either,
+    fold,
+    is_fixed,
+    is_hopper_or_later,
+    least,
+    repeat,
+    when,
+)
 from .reductions import Reduction, Values
 
 __all__ = ["EXPONENTIALS", "KEPT_EXPONENTIALS", "MEAN_AND_SPREAD", "SQUARES", "Row", "RowPlan"]
@@ -108,7 +119,8 @@ class Row:
         if not self._shelves_columns:
             self._held_columns = self._load_columns(0)
             # `rewrite` would wait for memory again at each later chunk. One row asks for all.
-            when(self.index == 0, partial(repeat, 1, self._share.chunks, self._prefetch_columns))
+            asks = is_hopper_or_later() and self.index == 0  # NVVM refuses a prefetch on sm_80.
+            when(asks, partial(repeat, 1, self._share.chunks, self._prefetch_columns))
             return
         for shelf, column in enumerate(self._columns):
             self._share.fetch(column, 0, shelf, cached=True)

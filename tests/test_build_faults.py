@@ -11,6 +11,7 @@ import shlex
 import shutil
 import signal
 
+import psutil
 import pytest
 
 import runtime
@@ -158,13 +159,23 @@ def test_a_build_that_is_stopped_keeps_the_bundle_and_its_work_and_leaves_no_wor
         assert any(line.startswith("[1/2] built") for line in build.stderr)
         worker = wait_at_gate(gate)
         build.send_signal(how)
-        assert build.wait() == status
+        assert build.wait(60) == status
         assert "Traceback" not in build.stderr.read()
     wait_for(lambda: has_ended(worker))
     assert how == signal.SIGKILL or not list(project.root.glob("cubinet-*"))
     assert files_in(project.out) == files_in(original.out)
     project.write({"a.yaml": gated_spec(gate, 2, [1])})
     assert project.build() == {}
+
+
+def test_a_signal_that_lands_on_a_thread_of_the_pool_stops_the_build(project):
+    (gate := project.root / "gate").touch()
+    project.write({"gated.py": GATED, "a.yaml": gated_spec(gate, 2, [2])})
+    with project.started() as build:
+        wait_at_gate(gate)
+        others = {thread.id for thread in psutil.Process(build.pid).threads()} - {build.pid}
+        os.kill(max(others), signal.SIGTERM)  # Linux prefers the thread that is named.
+        assert build.wait(60) == 130
 
 
 @pytest.mark.parametrize("error", [OSError(errno.ENOSPC, "No space"), KeyboardInterrupt()])

@@ -1,5 +1,6 @@
 """Runs jobs on this machine's cores, keeping each worker for as long as it can be used."""
 
+import contextlib
 import queue
 import threading
 from collections.abc import Generator, Sequence
@@ -9,6 +10,8 @@ from .._spec.jobs import Job
 from .dealer import Dealer
 from .outcome import Failure, Product
 from .process import WorkerProcess, worker_key
+
+_WAKE_SECONDS = 0.2
 
 Result = tuple[Job, Product | Failure]
 
@@ -20,7 +23,7 @@ class _Pool:
         self._lock = threading.Lock()
         self._dealer = Dealer(jobs)
         self._workers: set[WorkerProcess] = set()
-        self.results: queue.Queue[Result | BaseException] = queue.Queue()
+        self._results: queue.Queue[Result | BaseException] = queue.Queue()
         self._threads = [threading.Thread(target=self._serve) for _ in range(min(size, len(jobs)))]
 
     def start(self) -> None:
@@ -46,12 +49,18 @@ class _Pool:
                 if worker and worker is not taken[1]:
                     worker.close()
                 job, worker = taken
-                self.results.put((job, worker.build(job, self._timeout)))
+                self._results.put((job, worker.build(job, self._timeout)))
         except BaseException as error:
-            self.results.put(error)
+            self._results.put(error)
         finally:
             if worker:
                 worker.close()
+
+    def next_result(self) -> Result | BaseException:
+        """A wait with no end would miss a signal that came just before it, or to another thread."""
+        while True:
+            with contextlib.suppress(queue.Empty):
+                return self._results.get(timeout=_WAKE_SECONDS)
 
     def stop(self) -> None:
         with self._lock:
@@ -69,7 +78,7 @@ def run_locally(
     try:
         pool.start()
         for _ in jobs:
-            if isinstance(result := pool.results.get(), BaseException):
+            if isinstance(result := pool.next_result(), BaseException):
                 raise result
             yield result
     finally:

@@ -206,18 +206,22 @@ class Row:
         """
         share = self._share
 
-        def write(how: Compute, chunk: Number, held: cute.Tensor, columns: list[Any]) -> None:
+        def write(
+            how: Compute, chunk: Number, held: cute.Tensor, columns: list[Any], kept: Any = None
+        ) -> None:
             # Vector by vector: all unpacked at once, they would take twice the registers.
             for slot in range(share.geometry.slots):
                 parts = [part[None, slot] for part in (held, *columns)]
                 given = [share.values(part) for part in parts]
-                if first and held is self._first and self._kept is not None:
-                    given[0] = self._kept[None, slot]
+                if kept is not None:
+                    given[0] = kept[None, slot]
                 share.put(how(*given), parts[0])
             share.store(held, out[self.index, None], chunk)
 
         def write_later(chunk: Number) -> None:
             write(compute, chunk, self._later_chunk(chunk), self._load_columns(chunk))
 
-        write(first or compute, 0, self._first, self._first_columns())
+        write(
+            first or compute, 0, self._first, self._first_columns(), self._kept if first else None
+        )
         repeat(1, share.chunks, write_later)

@@ -9,7 +9,7 @@ from typing import Any
 import torch
 
 Work = Callable[[], object]
-WARM_UP_ROUNDS = 2
+WARM_UP_ROUNDS, ROUNDS = 2, 9
 
 
 @functools.cache
@@ -34,7 +34,9 @@ def _graph_of(work: Work) -> Any:
     return graph
 
 
-def microseconds(cases: Mapping[str, Work], calls: int = 1, rounds: int = 9) -> dict[str, float]:
+def microseconds(
+    cases: Mapping[str, Work], calls: int = 1, rounds: int = ROUNDS
+) -> dict[str, float]:
     """The median time of each case, divided by the `calls` that it makes."""
     if torch.cuda.mem_get_info()[0] < 32 << 30:  # Each earlier graph has left a pool behind.
         torch.cuda.empty_cache()

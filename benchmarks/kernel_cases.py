@@ -9,7 +9,7 @@ import torch
 from torch.nn import functional
 
 import runtime
-from benchmarks.gpu_timing import microseconds
+from benchmarks.gpu_timing import ROUNDS, microseconds
 
 OURS, GENERAL, NO_PDL = "Cubinet", "general variant", "without PDL"
 DTYPES = {"bf16": torch.bfloat16, "f16": torch.float16, "f32": torch.float32}
@@ -19,7 +19,6 @@ ROW_KERNELS = [
 ]
 LARGE_BYTES = 256 << 20
 DECODE_ROWS, DECODE_CALLS = range(1, 65), 16
-ROW_ROUNDS = 9
 GEMM_ROUNDS = 201  # With nine, a large GEMM's speed differs by up to a fifth between runs.
 SQUARE_GEMMS = [(size, size, size) for size in (2048, 4096, 8192)]
 SKINNY_GEMMS = [(m, 896, 3584) for m in (1, 2, 4, 8, 16, 64, 128)]
@@ -58,7 +57,7 @@ def _agreed_and_timed(
     calls: dict[str, Call],
     sets: list[dict[str, Any]],
     unchecked: dict[str, Call] | None = None,
-    rounds: int = ROW_ROUNDS,
+    rounds: int = ROUNDS,
 ) -> dict[str, float]:
     """Each of `calls` writes its result to the arguments' output, or returns it.
 

@@ -233,6 +233,21 @@ def test_another_builder_misses(tmp_path, monkeypatch, job):
     assert Cache(tmp_path / "cache").find(job) == "the builder changed"
 
 
+@pytest.mark.parametrize("package", ["_BUILDER", "_RUNTIME"])
+def test_every_module_of_both_packages_is_in_the_key(tmp_path, monkeypatch, package):
+    copy = shutil.copytree(getattr(toolchain, package), tmp_path / "package")
+    monkeypatch.setattr(toolchain, package, copy)
+    monkeypatch.setattr(toolchain, "dsl_folder", lambda: tmp_path / "no compiler")
+    seen = {toolchain.identify(FileHashes()).builder}
+    modules = [path for path in copy.rglob("*.py") if path.parent != copy / "device"]
+    for module in modules:
+        module.write_text(module.read_text() + "# edited")
+        seen.add(toolchain.identify(FileHashes()).builder)
+    modules[0].rename(modules[0].with_name("moved.py"))
+    seen.add(toolchain.identify(FileHashes()).builder)
+    assert len(seen) == len(modules) + 2 > 40
+
+
 def test_any_damaged_file_in_the_cache_is_a_miss_and_is_repaired(tmp_path, job, product):
     folder = tmp_path / "cache"
     files = [*folder.glob("objects/*"), *folder.glob("variants/*")]

@@ -17,10 +17,9 @@ from .hashes import FileHashes
 
 INSTALL_HINT = 'Install the builder\'s needs: pip install ".[build]" in a checkout of Cubinet.'
 _BUILDER = Path(__file__).parent.parent
-# The parts that decide what a variant compiles to. Kernels' imports are tracked as sources.
-_BUILDER_PARTS = ("_spec", "_compile", "_lift", "_check")
-_BUILDER_FILES = ("_build/process.py", "_build/sources.py")
-_RUNTIME_PARTS = ("_plan.py", "_signature.py", "_operations.py", "_schema.py", "_dtypes.py")
+_RUNTIME = Path(runtime.__file__).parent
+# Kernels, and the library that they import. Each variant lists those that it used as its sources.
+_KERNEL_FOLDERS = ("device", "_specs")
 
 
 class Toolchain(NamedTuple):
@@ -84,11 +83,10 @@ def identify(hashes: FileHashes) -> Toolchain:
         version = importlib.metadata.version("nvidia-cutlass-dsl")
     except importlib.metadata.PackageNotFoundError:
         version = "unknown"
-    builder = [file for part in _BUILDER_PARTS for file in _files_under(_BUILDER / part, (".py",))]
-    builder += [str(_BUILDER / file) for file in _BUILDER_FILES]
-    root = Path(runtime.__file__).parent
-    formats = [str(root / part) for part in _RUNTIME_PARTS]
-    own = _digest(_BUILDER, builder, hashes) + _digest(root, formats, hashes)
+    kernels = tuple(f"{_BUILDER}/{name}/" for name in _KERNEL_FOLDERS)
+    builder = [file for file in _files_under(_BUILDER, (".py",)) if not file.startswith(kernels)]
+    own = _digest(_BUILDER, builder, hashes)
+    own += _digest(_RUNTIME, _files_under(_RUNTIME, (".py",)), hashes)
     return Toolchain(
         Tool(version, _digest(folder, in_use, hashes)),
         cuda,

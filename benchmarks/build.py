@@ -25,13 +25,13 @@ from typing import Any, NamedTuple
 import yaml
 
 from builder._build.cache import Cache
-from builder._build.machine import default_workers
-from builder._build.outcome import Product
-from builder._build.pool import run_locally
-from builder._build.process import worker_environment
-from builder._build.selection import Selection, select
 from builder._spec.jobs import Job
-from runtime._tables import format_table
+from builder._spec.selection import Selection, select
+from builder._workers.machine import default_workers
+from builder._workers.outcome import Product
+from builder._workers.pool import run_locally
+from builder._workers.process import worker_environment
+from runtime._console import format_table
 
 ROOT = Path(__file__).parents[1]
 MODES = ("unchanged", "cold", "memory")
@@ -48,7 +48,7 @@ GRIDS: dict[str, tuple[str, dict[str, Any]]] = {
         },
     ),
     "rmsnorm": (
-        "tests/small/rmsnorm.yaml",
+        "tests/kernels/small/rmsnorm.yaml",
         {
             "dtype": ["bf16", "f16"],
             "hidden": range(1024, 8193, 128),

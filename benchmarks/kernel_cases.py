@@ -1,6 +1,6 @@
 """What benchmarks/kernels.py measures: each shipped kernel and its peers, on the same tensors."""
 
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
 from functools import cache, partial
 from typing import Any
@@ -29,6 +29,29 @@ GROUPED_GEMMS = [  # groups, M, N, K
     *((64, 32768, 2048, 2048), (128, 32768, 1536, 2048), (128, 32768, 2048, 768)),
     *((128, 512, 1536, 2048), (128, 32, 1536, 2048)),
 ]
+LAYER_ROWS = (1, 16, 48, 64, 96, 128, 192, 256, 384, 512, 1000, 2048, 4096)
+LAYERS = {  # N and K, from the models' public configurations; "/8" is one of eight ranks
+    "Llama-3.1-8B qkv": (6144, 4096),
+    "Llama-3.1-8B o": (4096, 4096),
+    "Llama-3.1-8B gate and up": (28672, 4096),
+    "Llama-3.1-8B down": (4096, 14336),
+    "Llama-3.1-70B/8 qkv": (1280, 8192),
+    "Llama-3.1-70B/8 o": (8192, 1024),
+    "Llama-3.1-70B/8 gate and up": (7168, 8192),
+    "Llama-3.1-70B/8 down": (8192, 3584),
+    "Qwen2.5-7B qkv": (4608, 3584),
+    "Qwen2.5-7B o": (3584, 3584),
+    "Qwen3-8B gate and up": (24576, 4096),
+    "Qwen3-8B down": (4096, 12288),
+    "DeepSeek-V3 router": (256, 7168),
+    "DeepSeek-V3 q and kv down": (2112, 7168),
+    "DeepSeek-V3/8 q up": (3072, 1536),
+    "DeepSeek-V3/8 o": (7168, 2048),
+    "gpt-oss-120b qkv": (5120, 2880),
+    "gpt-oss-120b o": (2880, 4096),
+    "gpt-oss-120b/8 qkv": (640, 2880),
+    "gpt-oss-120b/8 o": (2880, 512),
+}
 
 Call = Callable[..., object]
 
@@ -151,12 +174,14 @@ def unlisted_rows(ours: runtime.Bundle) -> Iterator[Result]:
             yield _beside_a_copy(calls, name, "bf16", n)
 
 
-def decode_rows(ours: runtime.Bundle, quack: runtime.Bundle) -> Iterator[Result]:
+def decode_rows(
+    ours: runtime.Bundle, quack: runtime.Bundle, rows: Sequence[int]
+) -> Iterator[Result]:
     for kernel, dtype, n in _listed_rows(quack):
         name = kernel.split()[0]
         calls: dict[str, Call] = {NO_PDL: partial(ours[name], options={"pdl": False})}
         calls |= _row_calls(ours, quack, name)
-        for m in DECODE_ROWS:
+        for m in rows:
             sets = [_row_arguments(kernel, DTYPES[dtype], m, n) for _ in range(DECODE_CALLS)]
             yield Result(kernel, dtype, (m, n), _agreed_and_timed(calls, sets))
 
@@ -181,6 +206,17 @@ def gemms(ours: runtime.Bundle) -> Iterator[Result]:
             sets = [{"a": make(m, k), "b": make(n, k), "out": make(m, n)} for _ in range(count)]
             times = _agreed_and_timed(calls, sets, rounds=GEMM_ROUNDS)
             yield Result("gemm", name, (m, n, k), times)
+
+
+def layers(ours: runtime.Bundle) -> Iterator[Result]:
+    """Each call of a graph has weights of its own, so none finds them in L2."""
+    for name, (n, k) in LAYERS.items():
+        weights = [_random(n, k) for _ in range(min(-(-LARGE_BYTES // (2 * n * k)), DECODE_CALLS))]
+        for m in LAYER_ROWS:
+            shared = {"a": _random(m, k), "out": _random(m, n)}
+            sets = [shared | {"b": weight} for weight in weights]
+            times = _agreed_and_timed({OURS: ours["gemm"], "cuBLAS": _cublas}, sets, rounds=51)
+            yield Result(name, "bf16", (m, n, k), times)
 
 
 def _grouped_in_torch(a: Any, b: Any, out: Any, offsets: Any) -> Any:

@@ -1,6 +1,6 @@
 """The shipped kernels beside quack, torch and cuBLAS, in one run and with a cold L2.
 
-    python benchmarks/kernels.py [--bundles build/gpu] [--json FILE] [--plot FILE.svg]
+    python benchmarks/kernels.py [--default] [--rows 1,8,64] [--json FILE] [--plot FILE.svg]
 
 It takes about seven minutes. `scripts/build-gpu-bundles` makes our bundle and quack's, on a machine
 that has the DSL.
@@ -44,6 +44,14 @@ def report_each(results: Sequence[Result], peer: str) -> None:
         print(f"{case}{result.speed_over(peer):6.3f}  {times}")
 
 
+def report_layers(results: Sequence[Result]) -> None:
+    print("\nLayers of public models: speed over cuBLAS, as the geometric mean (and the least)")
+    for m in (*cases.LAYER_ROWS, "all"):
+        chosen = [result for result in results if m in (result.sizes[0], "all")]
+        worst = min(chosen, key=lambda result: result.speed_over("cuBLAS"))
+        print(f"  M = {m:<6}{spread(chosen, 'cuBLAS')}  {worst.kernel} {worst.sizes}")
+
+
 def judge(what: str, results: Sequence[Result], peer: str, target: float) -> None:
     missed = [result for result in results if result.speed_over(peer) < target]
     verdict = f"MISSED in {len(missed)}" if missed else "met in all"
@@ -59,6 +67,7 @@ def report(found: dict[str, list[Result]]) -> None:
     report_rows("Decoding", decode, [*common, ("quack", NO_PDL), ("torch", OURS)])
     report_each(found["unlisted"], "copy")
     report_each(gemms, "cuBLAS")
+    report_layers(found["layers"])
     report_each(found["grouped"], "torch")
     print()
     judge("Large rows", large, "quack", 0.97)
@@ -75,10 +84,18 @@ def report(found: dict[str, list[Result]]) -> None:
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__.splitlines()[0])
     parser.add_argument("--bundles", type=Path, default=Path("build/gpu"))
+    parser.add_argument("--default", action="store_true", help="the default build, not --full")
+    parser.add_argument(
+        "--rows",
+        type=lambda text: list(map(int, text.split(","))),
+        default=cases.DECODE_ROWS,
+        help="the values of M for decoding (1 to 64)",
+    )
     parser.add_argument("--json", type=Path, help="write every time here")
     parser.add_argument("--plot", type=Path, help="draw the results here; needs matplotlib")
     args = parser.parse_args()
-    ours, quack = (runtime.load(args.bundles / name) for name in ("shipped", "quack_rows"))
+    ours = runtime.load(args.bundles / ("default" if args.default else "shipped"))
+    quack = runtime.load(args.bundles / "quack_rows")
     gpu = torch.cuda.get_device_name()
     print(f"{gpu}, torch {torch.__version__}")
     torch.manual_seed(0)
@@ -86,8 +103,9 @@ def main() -> None:
         "large": list(cases.large_rows(ours, quack)),
         "unlisted": list(cases.unlisted_rows(ours)),
         "gemm": list(cases.gemms(ours)),
+        "layers": list(cases.layers(ours)),
         "grouped": list(cases.grouped_gemms(ours)),
-        "decode": list(cases.decode_rows(ours, quack)),
+        "decode": list(cases.decode_rows(ours, quack, args.rows)),
     }
     report(found)
     if args.json:

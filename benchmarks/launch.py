@@ -15,6 +15,8 @@ from collections.abc import Callable
 from pathlib import Path
 from typing import Any
 
+from runtime._kernel import dispatcher_of
+
 sys.path.insert(0, str(Path(__file__).parent.parent))
 
 import torch
@@ -22,7 +24,7 @@ import torch
 import runtime
 from benchmarks import export_peer, triton_peers
 from benchmarks.timing import Batch, batch_of, microseconds_per_call, verdict
-from runtime._contexts import find_context
+from runtime._cuda.contexts import find_context
 
 CALLS = 300
 ARGUMENT_SETS = 10  # no call repeats the one before it
@@ -43,8 +45,10 @@ class Floor:
         self._loop.argtypes = [*[ctypes.c_void_p] * 4, ctypes.c_int, ctypes.c_int]
         context = find_context(torch.cuda.current_device())
         plans = [kernel.explain(*(t for t in tensors if t is not None)) for tensors in sets]
+        dispatcher = dispatcher_of(kernel)
+        first = dispatcher.read([t for t in sets[0] if t is not None], {})
         self._launch = context.cuda.entry_point("cuLaunchKernelEx", 11060)
-        self._function = context.load(plans[0].variant)[0]
+        self._function = context.load(dispatcher.decide(first, context).variant)[0]
         stream = torch.cuda.current_stream().cuda_stream
         self._config = context.cuda.launch_config(plans[0].launches[0], stream, pdl=True)
         self._buffers = [

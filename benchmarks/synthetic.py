@@ -4,10 +4,10 @@ from dataclasses import replace
 from pathlib import Path
 
 from builder._bundle.contents import Contents, Part, read_contents
-from runtime._index import Axis
-from runtime._plan import read_plan
-from runtime._schema import parse_json, to_json
-from runtime._store import content_hash
+from runtime._formats.index import Axis
+from runtime._formats.plan import read_plan
+from runtime._formats.schema import parse_json, to_json
+from runtime._formats.store import content_hash
 
 DIM, FEATURES = "m", ("x.shape[0]", "out.shape[0]")
 HIDDEN = 2048
@@ -29,7 +29,11 @@ def write_synthetic(source: Path, out: Path, kernels: int, variants: int, rows: 
         content = template.replace(b"%d" % _LOW, b"%d" % low).replace(b"%d" % _HIGH, b"%d" % high)
         files[digest := content_hash(content)] = content
         box = entry.box | dict.fromkeys(FEATURES, (low, high))
-        entries.append(entry._replace(params={"run": index}, order=index, box=box, plan=digest))
+        entries.append(
+            entry._replace(
+                params={"run": index}, order=index, box=box, plan=digest, hash=digest[:32]
+            )
+        )
     interface = real.interface._replace(axes=(Axis("run", "tune", None, ()),), decided_by={})
     part = Part("", real.target, interface, real.provenance, tuple(entries), lambda _, h: files[h])
 

@@ -1,16 +1,10 @@
 """The ways a build fails. Each is shown as its message, with no traceback."""
 
+from runtime._errors import Error, UsageError
 
-class BuildError(Exception):
+
+class BuildError(Error):
     """The work failed."""
-
-    exit_status = 1
-
-
-class UsageError(BuildError):
-    """The command line is wrong."""
-
-    exit_status = 2
 
 
 class SpecError(UsageError):
@@ -19,3 +13,10 @@ class SpecError(UsageError):
 
 class VariantError(BuildError):
     """One variant cannot be built. The others can go on."""
+
+
+def missing_extra(extra: str, problem: str) -> BuildError:
+    return BuildError(
+        f"{problem}. Install Cubinet's `{extra}` extra, cubinet[{extra}]: "
+        f'pip install ".[{extra}]" in a checkout.'
+    )

@@ -1,15 +1,14 @@
 """Launches ahead-of-time CuTe DSL kernels with nothing but the CUDA driver."""
 
-from ._bundle import Bundle, load
-from ._device import Device
+from ._arguments.tensor import Tensor
+from ._bundle import Bundle, load, load_package
 from ._errors import BundleError, CallError, DeviceError, DriverError, Error
 from ._extension import evaluator
-from ._family import Variant
+from ._formats.device import Device
 from ._kernel import Kernel
-from ._packages import load_package
-from ._tensor import Tensor
+from ._variant import Variant
 
-__version__ = "0.1.0"
+__version__ = "0.2.0"
 __all__ = [
     "Bundle",
     "BundleError",

@@ -4,14 +4,22 @@ import os
 import warnings
 from collections.abc import Callable, Iterator, Mapping
 
+from ._arguments.recorder import CallLog, CallRecord, Recorder
+from ._cuda.loading import preload
+from ._cuda.settings import Settings
+from ._dispatch.dispatcher import Dispatcher
 from ._errors import BundleError, UnknownKernelError, did_you_mean, listed
-from ._family import Family
-from ._kernel import Kernel
-from ._loading import preload
-from ._recorder import CallRecord, Recorder
-from ._settings import Settings
-from ._store import SHARD_KEY, Store, open_store
-from ._tuning import Winner, load_table, read_table
+from ._formats.family import Family
+from ._formats.store import SHARD_KEY, Store, open_store
+from ._formats.tuning_table import (
+    PreferencesByGpu,
+    fresh_and_stale,
+    group_preferences,
+    load_table,
+    shipped_winners,
+)
+from ._formats.wheels import open_package
+from ._kernel import Kernel, dispatcher_of
 
 Path = str | os.PathLike[str]
 
@@ -22,10 +30,10 @@ class Bundle(Mapping[str, Kernel]):
     def __init__(
         self,
         store: Store,
-        digest: str | None,
-        tuning: Path | None,
-        pdl: bool | None,
-        evaluator: str | None,
+        digest: str | None = None,
+        tuning: Path | None = None,
+        pdl: bool | None = None,
+        evaluator: str | None = None,
     ) -> None:
         self._store = store
         if digest is not None and store.digest != _spelt_in_full(digest):
@@ -36,27 +44,35 @@ class Bundle(Mapping[str, Kernel]):
         if SHARD_KEY in store.manifest.provenance:
             raise BundleError(
                 f"{store.roots[0]}: expected a whole bundle, found one shard of a build. Join the "
-                "shards with `python -m builder merge`."
+                "shards with `cubinet merge`."
             )
         self._settings = Settings(evaluator, pdl)
+        self._families: dict[str, Family] = {}
         self._kernels: dict[str, Kernel] = {}
+        self._tuning: PreferencesByGpu = {}
         if tuning is not None:
-            self._follow(load_table(tuning).entries, tuning)
-        elif shipped := store.manifest.tuning:
+            self._follow(tuning)
+        else:
             # The builder ships no stale entry, so the variants need not all be read to check.
-            self._settings.follow(store.parse("tuning", shipped, read_table).entries)
+            self._tuning = group_preferences(shipped_winners(store))
 
-    def _follow(self, winners: tuple[Winner, ...], source: Path) -> None:
+    def _family(self, name: str) -> Family:
+        return self._families.get(name) or self._families.setdefault(
+            name, Family(self._store, name)
+        )
+
+    def _follow(self, source: Path) -> None:
+        winners = load_table(source).entries
         names = {winner.kernel for winner in winners if winner.kernel in self}
-        present = {(name, variant.hash) for name in names for variant in self[name].variants}
-        stale = [w for w in winners if (w.kernel, w.variant) not in present]
-        self._settings.follow([w for w in winners if (w.kernel, w.variant) in present], stale)
+        variants = [(name, v.entry) for name in names for v in self._family(name).variants()]
+        fresh, stale = fresh_and_stale(winners, variants)
+        self._tuning = group_preferences(fresh, stale)
         if stale:
             warnings.warn(
                 f"{len(stale)} of the {len(winners)} tuning entries in {source} are stale "
                 f"and not used: the bundle no longer has their variants of "
                 f"{listed(dict.fromkeys(w.kernel for w in stale))}. "
-                "Run `python -m runtime tune` again.",
+                "Run `cubinet tune` again.",
                 RuntimeWarning,
                 stacklevel=4,
             )
@@ -73,8 +89,7 @@ class Bundle(Mapping[str, Kernel]):
 
     def preload(self, device: int | None = None) -> None:
         """Loads every variant that runs on the device, by default the current one."""
-        kernels = list(self.values())
-        preload([(k._family, k.variants) for k in kernels], device, all_required=False)
+        preload(list(map(dispatcher_of, self.values())), device, all_required=False)
 
     def record(
         self,
@@ -83,9 +98,9 @@ class Bundle(Mapping[str, Kernel]):
         misses_only: bool = False,
     ) -> Recorder:
         """Starts recording. `callback(call, covered)` hears of each distinct call once."""
-        recorder = Recorder(callback, misses_only, self._settings.remove_recorder)
-        self._settings.add_recorder(recorder)
-        return recorder
+        log = CallLog(callback, misses_only)
+        self._settings.add_log(log)
+        return Recorder(log, self._settings.remove_log)
 
     def __getitem__(self, name: str) -> Kernel:
         if not isinstance(name, str) or name not in self._kernels:
@@ -94,7 +109,8 @@ class Bundle(Mapping[str, Kernel]):
                     f"The bundle in {self._store.roots[0]} has no kernel {name!r}; it has "
                     f"{listed(self)}.{did_you_mean(name, self)}"
                 )
-            self._kernels.setdefault(name, Kernel(Family(self._store, name), self._settings, {}))
+            dispatcher = Dispatcher(self._family(name), {}, self._tuning)
+            self._kernels.setdefault(name, Kernel(dispatcher, self._settings))
         return self._kernels[name]
 
     def __contains__(self, name: object) -> bool:
@@ -134,3 +150,15 @@ def load(
     `pdl=False` launches without programmatic dependent launch.
     """
     return Bundle(open_store(path), digest, tuning, pdl, evaluator)
+
+
+def load_package(
+    name: str,
+    *,
+    digest: str | None = None,
+    tuning: Path | None = None,
+    pdl: bool | None = None,
+    evaluator: str | None = None,
+) -> Bundle:
+    """Like `load`, for a bundle that pip installed. Its wheels for several targets load as one."""
+    return Bundle(open_package(name), digest, tuning, pdl, evaluator)

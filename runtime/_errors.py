@@ -28,6 +28,10 @@ class DriverError(Error):
         self.sticky = sticky
 
 
+class UsageError(Error):
+    """The command line is wrong."""
+
+
 class UnknownKernelError(BundleError, KeyError):
     """Also a KeyError, so that a bundle behaves as a mapping."""
 

@@ -11,8 +11,8 @@ import torch
 
 from ._bundle import Bundle
 from ._errors import Error, listed
-from ._index import TENSOR_KINDS, Argument, Axis
-from ._kernel import Kernel
+from ._formats.index import TENSOR_KINDS, Argument, Axis
+from ._kernel import Kernel, dispatcher_of
 
 __all__ = ["register"]
 
@@ -83,16 +83,21 @@ def _operator_name(kernel: str) -> str:
     return name if _is_usable(name) else f"kernel_{name}"
 
 
+def _arguments(kernel: Kernel) -> tuple[Argument, ...]:
+    return dispatcher_of(kernel).family.interface.arguments
+
+
 def _open_axes(kernel: Kernel) -> list[Axis]:
-    axes = kernel._family.interface.axes
-    return [a for a in axes if a.role == "selected" and a.name not in kernel._selection]
+    dispatcher = dispatcher_of(kernel)
+    axes = dispatcher.family.interface.axes
+    return [a for a in axes if a.role == "selected" and a.name not in dispatcher.selection]
 
 
 def _axis_type(kernel: Kernel, axis: Axis) -> str | None:
     """None for an axis that cannot be a keyword argument."""
-    if any(argument.name == axis.name for argument in kernel._family.interface.arguments):
+    if any(argument.name == axis.name for argument in _arguments(kernel)):
         return None
-    values = axis.values or [variant._entry.params[axis.name] for variant in kernel.variants]
+    values = axis.values or [variant.params[axis.name] for variant in kernel.variants]
     if all(type(value) is list and all(type(n) is int for n in value) for value in values):
         return "int[]"
     kinds = set(map(type, values))
@@ -102,7 +107,7 @@ def _axis_type(kernel: Kernel, axis: Axis) -> str | None:
 
 
 def _obstacle(kernel: Kernel) -> str:
-    arguments = kernel._family.interface.arguments
+    arguments = _arguments(kernel)
     if pointers := [argument.name for argument in arguments if argument.kind == "pointer"]:
         return (
             f"torch cannot know what it reads or writes through a pointer ({listed(pointers)}). "
@@ -127,7 +132,7 @@ def _argument_type(argument: Argument, position: int) -> str:
 
 
 def _schema(kernel: Kernel) -> str:
-    arguments = kernel._family.interface.arguments
+    arguments = _arguments(kernel)
     parts = []
     for position, argument in enumerate(arguments):
         # torch allows no default before a required argument.
@@ -142,13 +147,14 @@ def _schema(kernel: Kernel) -> str:
 
 
 def _identity(kernel: Kernel) -> tuple[object, ...]:
-    return kernel.name, kernel._family.digests, kernel._selection
+    dispatcher = dispatcher_of(kernel)
+    return kernel.name, dispatcher.family.digests, dispatcher.selection
 
 
 class _Operator:
     def __init__(self, kernel: Kernel, namespace: str, name: str) -> None:
         self.kernel = kernel
-        arguments = kernel._family.interface.arguments
+        arguments = _arguments(kernel)
         self._written = [i for i, argument in enumerate(arguments) if argument.kind in _WRITTEN]
         schema, tags = name + _schema(kernel), (_STRIDES_TAG, torch.Tag.pt2_compliant_tag)
         library: Any = torch.library.Library
@@ -188,8 +194,8 @@ def _define(kernel: Kernel, namespace: str, name: str) -> Callable[..., None]:
         if _identity(operator.kernel) != _identity(kernel):
             raise Error(
                 f"{kernel.name}: the operator {qualified} is taken by {operator.kernel!r} from "
-                f"{operator.kernel._family.store.roots[0]}, which is another kernel, build or "
-                "selection. Pass another namespace=, or name= for one kernel."
+                f"{dispatcher_of(operator.kernel).family.store.roots[0]}, which is another "
+                "kernel, build or selection. Pass another namespace=, or name= for one kernel."
             )
         operator.kernel = kernel  # The same code, perhaps loaded with another tuning table.
         return operator.overload

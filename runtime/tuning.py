@@ -2,15 +2,40 @@
 
 import os
 from collections.abc import Iterable, Mapping
-from typing import Any
+from typing import Any, NamedTuple
 
 from ._errors import CallError
-from ._kernel import Kernel
+from ._kernel import Kernel, dispatcher_of, settings_of
 from ._tuner.cases import from_inputs
-from ._tuner.contest import Result, check_tolerance, run_contest
+from ._tuner.measure import Measurement, check_tolerance, measure_cases
 from ._tuner.table import check_table, update_table
+from ._variant import Variant, public_variant
 
 __all__ = ["Result", "tune"]
+
+
+class Result(NamedTuple):
+    """What tuning found for one call."""
+
+    gpu: str
+    sizes: dict[str, int]
+    variants: list[Variant]  # the rivals, whether or not they take this call
+    winner: Variant | None
+    microseconds: dict[Variant, float]
+    rejected: dict[Variant, str]
+    problem: str  # why the call could not be judged; usually empty
+
+
+def _result(found: Measurement) -> Result:
+    return Result(
+        found.gpu,
+        found.sizes,
+        list(map(public_variant, found.variants)),
+        public_variant(found.winner) if found.winner else None,
+        {public_variant(variant): time for variant, time in found.microseconds.items()},
+        {public_variant(variant): reason for variant, reason in found.rejected.items()},
+        found.problem,
+    )
 
 
 def tune(
@@ -31,6 +56,8 @@ def tune(
     if isinstance(inputs, Mapping) or not isinstance(inputs, Iterable):
         raise CallError(f"tune: expected a list of inputs, got {type(inputs).__name__}.")
     tolerance, path = check_tolerance(rtol, atol), check_table(table)
-    results = run_contest(kernel, from_inputs(kernel, inputs, tolerance), tolerance)
-    update_table(path, kernel, results)
-    return results
+    dispatcher = dispatcher_of(kernel)
+    cases = from_inputs(dispatcher, inputs, tolerance)
+    found = measure_cases(cases, tolerance, settings_of(kernel).pdl)
+    update_table(path, dispatcher.family, found)
+    return list(map(_result, found))

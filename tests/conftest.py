@@ -48,7 +48,7 @@ def build_once(run_folder):
 @pytest.fixture(scope="session")
 def shipped_bundle(build_once):
     """Two of the shipped kernels, in few variants. On a GPU, this is all of them."""
-    return build_once("shipped", ROOT / "tests/small", ROOT / "specs/tile_copy")
+    return build_once("shipped", ROOT / "tests/kernels/small", ROOT / "specs/tile_copy")
 
 
 @pytest.fixture(scope="session")
@@ -60,7 +60,7 @@ def sampled_bundle(build_once, tmp_path_factory):
 
 @pytest.fixture(scope="session")
 def probe_bundle(build_once):
-    return build_once("probes", ROOT / "tests/kernels")
+    return build_once("probes", ROOT / "tests/kernels/probes")
 
 
 @pytest.fixture(scope="session")

@@ -1,1 +1,1 @@
-"""Runs a build: the cache, the workers and what the user sees."""
+"""A build from end to end, its cache and its report. It never imports the DSL."""

@@ -7,20 +7,21 @@ import textwrap
 from collections.abc import Sequence
 from dataclasses import dataclass
 
-from runtime._index import Entry, Provenance
-from runtime._store import content_hash
-from runtime._targets import Target
+from runtime._console import say
+from runtime._formats.index import Entry, Provenance
+from runtime._formats.store import content_hash
+from runtime._formats.targets import Target
 
 from .._bundle.contents import Part
 from .._bundle.shards import Shard
 from .._errors import BuildError
+from .._progress import Progress
 from .._spec.bounds import box_of
 from .._spec.expansion import Expansion
 from .._spec.jobs import Job
+from .._spec.selection import spelt
+from .._workers.outcome import Failure, Runner
 from .cache import Built, Cache
-from .outcome import Failure, Runner
-from .progress import Progress, say
-from .selection import spelt
 
 _FAILURES_TO_SHOW = 10
 
@@ -33,10 +34,10 @@ class Result:
 
 
 class VariantsFailed(BuildError):
-    def __init__(self, failures: list[tuple[Job, str]], total: int, flags: Sequence[str]) -> None:
+    def __init__(self, failures: list[tuple[Job, str]], total: int, command: Sequence[str]) -> None:
         failures.sort(key=lambda item: (item[0].kernel, item[0].target, item[0].order))
         self.failures = [
-            {"variant": str(job), "message": message, "reproduce": _command(job, flags)}
+            {"variant": str(job), "message": message, "reproduce": _reproduction(job, command)}
             for job, message in failures
         ]
         blocks = []
@@ -58,18 +59,18 @@ class VariantsFailed(BuildError):
         super().__init__("\n".join([*blocks, summary]))
 
 
-def _command(job: Job, flags: Sequence[str]) -> str:
-    words = ["python", "-m", "builder", "build", str(job.spec_path), "--only", job.kernel]
+def _reproduction(job: Job, command: Sequence[str]) -> str:
+    words = [*command, str(job.spec_path), "--only", job.kernel]
     words += ["--target", str(job.target)]
     for axis, value in job.params.items():
         words += ["--variant", f"{axis}={spelt(value)}"]
-    return shlex.join([*words, *flags])
+    return shlex.join(words)
 
 
 def build_variants(
-    jobs: Sequence[Job], cache: Cache, runner: Runner, why: bool, flags: Sequence[str]
+    jobs: Sequence[Job], cache: Cache, runner: Runner, why: bool, command: Sequence[str]
 ) -> list[Result]:
-    """In the order of `jobs`. `flags` go into the command that reproduces a failure."""
+    """In the order of `jobs`. `command` starts the line that reproduces a failure."""
     found = {id(job): cache.find(job) for job in jobs}
     cache.hashes.save()
     reasons = {key: reason for key, reason in found.items() if isinstance(reason, str)}
@@ -91,7 +92,7 @@ def build_variants(
                     found[id(job)] = cache.add(job, outcome)
                 progress.advance(str(job), isinstance(outcome, Failure))
     if failures:
-        raise VariantsFailed(failures, len(jobs), flags)
+        raise VariantsFailed(failures, len(jobs), command)
     return [
         Result(job, built, reasons.get(id(job)))
         for job in jobs
@@ -103,9 +104,8 @@ def _entry(result: Result, leaves: list[str]) -> Entry:
     job, signature = result.job, result.job.recipe.signature
     fixed = sum(isinstance(term, int) for rule in signature.tensors for term in rule.shape)
     box = box_of(signature, leaves)
-    return Entry(
-        job.params, job.order, fixed, box, job.device, result.built.plan, result.built.cubin
-    )
+    built = result.built
+    return Entry(job.params, job.order, fixed, box, job.device, built.plan, built.cubin, built.hash)
 
 
 def describe_shard(

@@ -8,17 +8,18 @@ from collections.abc import Iterable
 from pathlib import Path
 from typing import Any, NamedTuple
 
-from runtime._plan import Coverage, read_plan
-from runtime._store import content_hash
+from runtime._formats.hashing import hash_of_behaviour
+from runtime._formats.plan import Coverage, read_plan
+from runtime._formats.store import content_hash
 
 from .._files import write_atomically
+from .._inputs.hashes import FileHashes
+from .._inputs.sources import ABSENT, Sources, changed_sources
+from .._inputs.toolchain import Toolchain, identify
 from .._spec.jobs import Job
-from .hashes import FileHashes
-from .outcome import Product
-from .sources import ABSENT, Sources, changed_sources
-from .toolchain import Toolchain, identify
+from .._workers.outcome import Product
 
-_LAYOUT = 1  # of a variant's record; builders with another one can share the folder
+_LAYOUT = 2  # of a variant's record; builders with another one can share the folder
 _VERSIONS_TO_KEEP = 8  # of one variant, so that going back to a branch rebuilds nothing
 _CAUSES = {
     "recipe": "its spec changed",
@@ -42,6 +43,7 @@ class Resources(NamedTuple):
 class Built(NamedTuple):
     plan: str
     cubin: str
+    hash: str  # the variant's
     ptx: str
     sources: str  # the hash of the list of them all
     own_sources: Sources
@@ -133,10 +135,10 @@ class Cache:
                 changed = self._changed_sources(version["sources"], job.folder)
                 causes += [f"{name.removeprefix('./')} changed" for name in changed[:3]]
             if not causes:
-                plan, cubin, ptx, listed, own, resources, coverage = version["built"]
+                plan, cubin, name, ptx, listed, own, resources, coverage = version["built"]
                 if self._has(plan) and self._has(cubin) and (not self._needs_ptx or self._has(ptx)):
                     usage = Resources(*resources)
-                    return Built(plan, cubin, ptx, listed, own, usage, Coverage(*coverage))
+                    return Built(plan, cubin, name, ptx, listed, own, usage, Coverage(*coverage))
                 causes = ["its cached files are damaged or gone"]
             reasons.append(", ".join(causes))
         return reasons[0] if reasons else "it is not in the cache"
@@ -144,9 +146,11 @@ class Cache:
     def add(self, job: Job, product: Product) -> Built:
         plan = read_plan(json.loads(product.plan))
         sources = self._put(json.dumps(product.sources, sort_keys=True).encode())
+        cubin = self._put(product.cubin)
         built = Built(
             self._put(product.plan),
-            self._put(product.cubin),
+            cubin,
+            hash_of_behaviour(plan, cubin),
             self._put(zlib.compress(product.ptx.encode(), 1)),
             sources,
             {name: product.sources[name] for name in product.own_sources},

@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 from typing import Any
 
-from runtime._tables import format_table
+from runtime._console import format_table
 
 from .build import Result
 

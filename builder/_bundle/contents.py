@@ -7,10 +7,12 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
-from runtime._family import Family, variant_hash
-from runtime._index import Entry, Interface, Provenance
-from runtime._schema import to_json
-from runtime._store import (
+from runtime._formats.family import Family
+from runtime._formats.hashing import variant_hash
+from runtime._formats.index import Entry, Interface, Provenance
+from runtime._formats.schema import to_json
+from runtime._formats.store import (
+    FORMAT,
     MANIFEST,
     SHARD_KEY,
     Manifest,
@@ -20,10 +22,10 @@ from runtime._store import (
     file_name,
     open_store,
 )
-from runtime._targets import Target
+from runtime._formats.targets import Target
 
 from .._errors import BuildError
-from .pages import encode_index
+from .index_writer import encode_index
 
 Source = Callable[[], bytes]  # gives a file's bytes, checked, when they are needed
 
@@ -38,6 +40,7 @@ class Part:
     provenance: Provenance
     entries: tuple[Entry, ...]  # each with its whole box
     read: Callable[[str, str], bytes] = field(compare=False)  # (folder, hash)
+    format: int = FORMAT  # of the bundle that it comes from
 
     @functools.cached_property
     def index(self) -> tuple[str, dict[str, bytes]]:
@@ -55,9 +58,13 @@ class Part:
         return files
 
 
+def named_entries(parts: Sequence[Part]) -> list[tuple[str, Entry]]:
+    return [(part.kernel, entry) for part in parts for entry in part.entries]
+
+
 def variant_keys(parts: Sequence[Part]) -> set[tuple[str, str]]:
     """Each variant as a tuning entry names it: (kernel, hash)."""
-    return {(part.kernel, variant_hash(entry)) for part in parts for entry in part.entries}
+    return {(kernel, variant_hash(entry)) for kernel, entry in named_entries(parts)}
 
 
 @dataclass(frozen=True)
@@ -79,7 +86,8 @@ class Contents:
             kernels.setdefault(part.kernel, {})[str(part.target)] = part.index[0]
         tuning = None if self.tuning is None else content_hash(self.tuning)
         provenance = _provenance(self.parts) | ({SHARD_KEY: self.shard} if self.shard else {})
-        return encode_manifest(Manifest(kernels, tuning, provenance))
+        newest = max((part.format for part in self.parts), default=FORMAT)
+        return encode_manifest(Manifest(newest, kernels, tuning, provenance))
 
     @property
     def digest(self) -> str:
@@ -115,8 +123,9 @@ def parts_of(store: Store, kernel: str) -> list[Part]:
             target,
             index.interface,
             index.provenance,
-            tuple(v._entry._replace(box=index.common | v._entry.box) for v in family.walk(target)),
+            tuple(v.entry._replace(box=index.common | v.entry.box) for v in family.walk(target)),
             store.read,
+            store.manifest.format,
         )
         for target, index in family.indexes.items()
     ]
@@ -126,7 +135,7 @@ def contents_of(store: Store, wanted: Callable[[str], bool] = lambda kernel: Tru
     if SHARD_KEY in store.manifest.provenance:
         raise BuildError(
             f"{store.roots[0]}: expected a whole bundle, found one shard of a build. Join the "
-            "shards with `python -m builder merge`."
+            "shards with `cubinet merge`."
         )
     kernels, tuning = filter(wanted, store.manifest.kernels), store.manifest.tuning
     parts = [part for kernel in kernels for part in parts_of(store, kernel)]

@@ -6,8 +6,8 @@ from pathlib import Path
 from typing import NamedTuple
 
 from runtime import BundleError
-from runtime._family import bundle_files
-from runtime._store import MANIFEST, SUFFIXES, Store, open_store
+from runtime._formats.family import bundle_files
+from runtime._formats.store import MANIFEST, SUFFIXES, Store, open_store
 
 from .._files import PARTIAL_SUFFIX
 from .publish import HISTORY, is_manifest, locked

@@ -8,9 +8,9 @@ from collections.abc import Callable, Iterator
 from pathlib import Path
 
 from runtime import BundleError
-from runtime._store import MANIFEST, MAX_CUBIN_BYTES, content_hash, read_file
+from runtime._errors import UsageError
+from runtime._formats.store import MANIFEST, MAX_CUBIN_BYTES, content_hash, read_file
 
-from .._errors import UsageError
 from .._files import sync_folder, write_atomically
 from .contents import Contents
 

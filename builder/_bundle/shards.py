@@ -7,12 +7,12 @@ from pathlib import Path
 from typing import NamedTuple
 
 from runtime import BundleError
-from runtime import _schema as schema
-from runtime._errors import listed
-from runtime._store import MANIFEST, SHARD_KEY, Store, blaming, open_store
-from runtime._targets import Target
+from runtime._errors import UsageError, listed
+from runtime._formats import schema
+from runtime._formats.store import MANIFEST, SHARD_KEY, Store, blaming, open_store
+from runtime._formats.targets import Target
 
-from .._errors import BuildError, UsageError
+from .._errors import BuildError
 from .contents import Part, parts_of
 from .update import SCOPES
 

@@ -5,11 +5,12 @@ from collections.abc import Sequence
 from pathlib import Path
 
 from runtime import BundleError
-from runtime._packages import narrow_table
-from runtime._store import MANIFEST, open_store
+from runtime._console import warn
+from runtime._formats.schema import parse_json
+from runtime._formats.store import MANIFEST, open_store
+from runtime._formats.tuning_table import encode_table, fresh_and_stale, read_table
 
-from .._build.progress import say
-from .contents import Contents, Part, contents_of, variant_keys
+from .contents import Contents, Part, contents_of, named_entries
 
 # What a build replaces: the whole bundle, its own kernels, or only its own targets of those.
 SCOPES = ("bundle", "kernels", "targets")
@@ -21,7 +22,7 @@ def updated(folder: Path, parts: Sequence[Part], scope: str) -> Contents:
     if scope == "bundle":
         with contextlib.suppress(BundleError):  # A damaged bundle is simply replaced.
             if open_store(folder).manifest.tuning:
-                say(f"warning: the new bundle in {folder} has no tuning table; the old one had.")
+                warn(f"the new bundle in {folder} has no tuning table; the old one had.")
         return Contents(parts)
     rebuilt = {(part.kernel, part.target) for part in parts}
     wholly = {kernel for kernel, _ in rebuilt} if scope == "kernels" else set()
@@ -32,8 +33,10 @@ def updated(folder: Path, parts: Sequence[Part], scope: str) -> Contents:
 
 def _fresh_entries(table: bytes, parts: Sequence[Part]) -> bytes | None:
     """The runtime trusts a shipped table to have no stale entry."""
-    present = variant_keys(parts)
-    fresh = narrow_table(table, lambda winner: (winner.kernel, winner.variant) in present)
-    if fresh != table:
-        say("warning: tuning entries for variants that changed were dropped. Tune them again.")
-    return fresh
+    winners = read_table(parse_json(table)).entries
+    fresh, stale = fresh_and_stale(winners, named_entries(parts))
+    if stale:
+        warn("tuning entries for variants that changed were dropped. Tune them again.")
+    if tuple(fresh) == winners:
+        return table
+    return encode_table(fresh) if fresh else None

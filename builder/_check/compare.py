@@ -6,10 +6,10 @@ import math
 from collections.abc import Sequence
 
 from runtime._errors import Refusal
-from runtime._interpreter import Launch, LimitExceeded, run
-from runtime._operations import DIVISION_FAULT, unsigned
-from runtime._plan import Coverage, Function, Program, TensorMap
-from runtime._signature import Signature
+from runtime._formats.interpreter import Launch, LimitExceeded, run
+from runtime._formats.operations import DIVISION_FAULT, unsigned
+from runtime._formats.plan import Coverage, Function, Program, TensorMap
+from runtime._formats.signature import Signature
 
 from .._errors import VariantError
 from .._lift.flow import NARROWING, TMA

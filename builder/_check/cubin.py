@@ -7,8 +7,8 @@ from typing import NamedTuple
 
 from elftools.elf.elffile import ELFFile
 
-from runtime._device import RESERVED_SHARED_BYTES
-from runtime._targets import Target
+from runtime._formats.device import RESERVED_SHARED_BYTES
+from runtime._formats.targets import Target
 
 _SIZED_RECORD = 4
 _FRAME_SIZE, _STACK_SIZE, _PARAM, _REGISTERS, _LARGE_PARAM = 0x11, 0x12, 0x17, 0x2F, 0x45

@@ -3,11 +3,10 @@
 import struct
 from collections.abc import Mapping, Sequence
 
-from runtime._dtypes import DTYPES
-from runtime._interpreter import Launch
-from runtime._plan import TensorMap
-from runtime._signature import Signature
-from runtime._tensor import compact_strides
+from runtime._formats.dtypes import DTYPES
+from runtime._formats.interpreter import Launch
+from runtime._formats.plan import TensorMap
+from runtime._formats.signature import Signature, compact_strides
 
 from .._errors import VariantError
 

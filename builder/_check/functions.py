@@ -1,8 +1,8 @@
 """Describes each kernel that a plan launches, and checks its launches against the cubin."""
 
-from runtime._device import shared_bytes_per_block
-from runtime._plan import CLUSTER, PDL, Function, Program, Site
-from runtime._targets import Target
+from runtime._formats.device import shared_bytes_per_block
+from runtime._formats.plan import CLUSTER, PDL, Function, Program, Site
+from runtime._formats.targets import Target
 
 from .._errors import VariantError
 from .._lift.host import constant_in

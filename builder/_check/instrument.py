@@ -6,7 +6,7 @@ shift counts wrap, float-to-integer casts saturate, and every NaN is the same Na
 
 import re
 
-from runtime._operations import C_LIBRARY
+from runtime._formats.operations import C_LIBRARY
 
 from .._lift.host import HostFunction
 from .._lift.llvm_text import NAME

@@ -11,8 +11,8 @@ from typing import Any
 
 import llvmlite.binding as llvm
 
-from runtime._interpreter import Launch
-from runtime._plan import ATTRIBUTES, Function, TensorMap
+from runtime._formats.interpreter import Launch
+from runtime._formats.plan import ATTRIBUTES, Function, TensorMap
 
 from .._lift.calls import ENCODE, HANDLE_PREFIX, LAUNCH, is_error_report
 from .._lift.host import HostFunction

@@ -2,7 +2,7 @@
 
 from collections.abc import Mapping, Sequence
 
-from runtime._plan import PDL, Program
+from runtime._formats.plan import PDL, Program
 
 from .._errors import VariantError
 from .._spec.jobs import Job

@@ -5,9 +5,9 @@ import random
 import re
 from collections.abc import Iterator
 
-from runtime._dtypes import DTYPES
-from runtime._operations import float_to_bits, unsigned
-from runtime._signature import ScalarRule, Signature
+from runtime._formats.dtypes import DTYPES
+from runtime._formats.operations import float_to_bits, unsigned
+from runtime._formats.signature import ScalarRule, Signature
 
 from .._lift.host import HostFunction
 

@@ -1,4 +1,4 @@
-"""Compile specs into a bundle, with no GPU."""
+"""The `build` command."""
 
 import argparse
 import functools
@@ -8,20 +8,21 @@ import re
 from collections.abc import Sequence
 from pathlib import Path
 
+from runtime._console import add_json, positive, print_json, warn
+from runtime._errors import UsageError
+
 from .._build.build import Result, VariantsFailed, build_variants, describe_shard, make_parts
 from .._build.cache import Cache, default_cache_folder
-from .._build.machine import default_workers
-from .._build.outcome import Runner
-from .._build.pool import run_locally
-from .._build.progress import say
 from .._build.report import closing_table, describe_variant, spill_warnings
-from .._build.selection import Selection, deal_shard, select
 from .._bundle.contents import Contents
 from .._bundle.publish import check_destination, publish
 from .._bundle.shards import check_shard_destination
 from .._bundle.update import updated
-from .._errors import UsageError
 from .._files import write_atomically
+from .._spec.selection import Selection, deal_shard, select
+from .._workers.machine import default_workers
+from .._workers.outcome import Runner
+from .._workers.pool import run_locally
 from . import options
 
 DEFAULT_TIMEOUT = 600.0
@@ -55,7 +56,7 @@ def configure(parser: argparse.ArgumentParser) -> None:
     add = parser.add_argument
     options.add_specs(parser)
     options.add_out(parser)
-    add("-j", "--jobs", type=options.positive, metavar="N", help="workers (one for each core)")
+    add("-j", "--jobs", type=positive, metavar="N", help="workers (one for each core)")
     add("--cache", type=Path, metavar="DIR", help="where finished variants are kept")
     add("--timeout", type=_seconds, metavar="SECONDS", help="the limit for one variant (600)")
     add("--why", action="store_true", help="say why each variant is compiled")
@@ -70,15 +71,16 @@ def configure(parser: argparse.ArgumentParser) -> None:
     add("--ptx", type=Path, metavar="DIR", help="also write each variant's PTX here")
     add("--shard", type=_shard, metavar="I/N", help="build the Ith of N shares, for `merge`")
     add("--scheduler", metavar="ADDRESS", help="compile on the workers of this Dask scheduler")
-    options.add_json(parser)
+    add_json(parser)
 
 
 def _runner(args: argparse.Namespace, cache: Cache) -> Runner:
     timeout = args.timeout or DEFAULT_TIMEOUT
     if args.scheduler is not None:
-        from .._build.farm import run_on_farm  # Only a farm's build pays for this import.
+        from .._workers.farm.client import LocalMachine, run_on_farm  # It imports slowly.
 
-        return functools.partial(run_on_farm, address=args.scheduler, timeout=timeout, cache=cache)
+        local = LocalMachine(cache.toolchain, cache.hashes, cache.folder)
+        return functools.partial(run_on_farm, address=args.scheduler, timeout=timeout, local=local)
     size = args.jobs or default_workers()
     return functools.partial(run_locally, size=size, timeout=timeout, memo=cache.memo)
 
@@ -107,16 +109,20 @@ def run(args: argparse.Namespace) -> int:
     expansions = select(args.specs, selection)
     for expansion in expansions:
         for warning in expansion.spec.warnings:
-            say(f"warning: {warning}")
+            warn(warning)
     cache = Cache(args.cache or default_cache_folder(), needs_ptx=bool(args.ptx))
     share = deal_shard(expansions, *args.shard) if args.shard else expansions
     jobs = [job for expansion in share for job in expansion.jobs]
-    flags = ["--timeout", f"{args.timeout:g}"] if args.timeout else []
+    command = [*args.program.split(), "build"]
+    command += ["--timeout", f"{args.timeout:g}"] if args.timeout else []
     try:
-        results = build_variants(jobs, cache, _runner(args, cache), args.why, flags)
+        results = build_variants(jobs, cache, _runner(args, cache), args.why, command)
     except VariantsFailed as error:
         if args.json:
-            options.print_json({"digest": None, "failures": error.failures})
+            print_json({"digest": None, "failures": error.failures})
+        raise
+    except KeyboardInterrupt as interrupt:
+        interrupt.add_note("Finished variants are in the cache.")
         raise
     if args.ptx:
         _write_ptx(args.ptx, results, cache)
@@ -127,10 +133,10 @@ def run(args: argparse.Namespace) -> int:
     elif not args.variant:
         digest = publish(args.out, lambda: updated(args.out, parts, selection.scope)).digest
     for warning in spill_warnings(results):
-        say(f"warning: {warning}")
+        warn(warning)
     if args.json:
         variants = list(map(describe_variant, results))
-        options.print_json({"digest": digest, "failures": [], "variants": variants})
+        print_json({"digest": digest, "failures": [], "variants": variants})
     else:
         print(closing_table(results))
         print(f"{args.out}: {digest}" if digest else "With --variant, no bundle is written.")

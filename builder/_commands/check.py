@@ -1,15 +1,16 @@
-"""Validate specs and list their variants, compiling nothing."""
+"""The `check` command."""
 
 import argparse
 
-from .._build.progress import say
-from .._build.selection import Selection, select
+from runtime._console import add_json, print_json, warn
+
+from .._spec.selection import Selection, select
 from . import options
 
 
 def configure(parser: argparse.ArgumentParser) -> None:
     options.add_specs(parser)
-    options.add_json(parser)
+    add_json(parser)
 
 
 def run(args: argparse.Namespace) -> int:
@@ -17,7 +18,7 @@ def run(args: argparse.Namespace) -> int:
     kernels = []
     for expansion in expansions:
         for warning in expansion.spec.warnings:
-            say(f"warning: {warning}")
+            warn(warning)
         axes = expansion.interface.axes
         variants = [{"params": job.params, "target": str(job.target)} for job in expansion.jobs]
         roles = {axis.name: axis.role for axis in axes}
@@ -28,5 +29,5 @@ def run(args: argparse.Namespace) -> int:
             print(f"{expansion.spec.name}: {len(variants)} variants{note}")
             print("\n".join(f"  {job}" for job in expansion.jobs))
     if args.json:
-        options.print_json({"kernels": kernels})
+        print_json({"kernels": kernels})
     return 0

@@ -1,4 +1,4 @@
-"""Show what changed between two bundles."""
+"""The `diff` command."""
 
 import argparse
 import re
@@ -6,16 +6,16 @@ from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
 
-from runtime._store import open_store
+from runtime._console import add_json, print_json
+from runtime._formats.store import open_store
 
 from .._pack.difference import Changes, compare
-from . import options
 
 
 def configure(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("old", type=Path, help="a bundle's folder")
     parser.add_argument("new", type=Path, help="another")
-    options.add_json(parser)
+    add_json(parser)
 
 
 def _short(value: object) -> str:
@@ -52,7 +52,7 @@ def _lines(report: dict[str, Any]) -> Iterator[str]:
 def run(args: argparse.Namespace) -> int:
     report = compare(open_store(args.old), open_store(args.new))
     if args.json:
-        options.print_json(report)
+        print_json(report)
     elif report["identical"]:
         print(f"The bundles are identical: {report['digest'][0]}")
     else:

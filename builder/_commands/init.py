@@ -1,10 +1,11 @@
-"""Write a starter spec and kernel that build as they are."""
+"""The `init` command."""
 
 import argparse
 import shlex
 from pathlib import Path
 
-from .._errors import UsageError
+from runtime._errors import UsageError
+
 from .._files import write_atomically
 
 _STARTER = Path(__file__).parent.parent / "_starter"
@@ -27,5 +28,5 @@ def run(args: argparse.Namespace) -> int:
     for name in _FILES:
         write_atomically(folder / name, (_STARTER / name).read_bytes())
         print(f"wrote {folder / name}")
-    print(f"Next: python -m builder build {shlex.quote(str(folder))}")
+    print(f"Next: {args.program} build {shlex.quote(str(folder))}")
     return 0

@@ -1,4 +1,4 @@
-"""Build the kernels that come with Cubinet, and pack them as the wheel cubinet_kernels."""
+"""The `kernels` command."""
 
 import argparse
 import contextlib
@@ -7,6 +7,8 @@ import sys
 import tempfile
 from pathlib import Path
 from types import ModuleType
+
+from runtime._console import add_json, positive
 
 from .._errors import BuildError
 from . import build, options, pack
@@ -29,13 +31,13 @@ def configure(parser: argparse.ArgumentParser) -> None:
     options.add_full(parser)
     options.add_subset(parser)
     parser.add_argument(
-        "-j", "--jobs", type=options.positive, metavar="N", help="workers (one for each core)"
+        "-j", "--jobs", type=positive, metavar="N", help="workers (one for each core)"
     )
-    options.add_json(parser)
+    add_json(parser)
 
 
 def _parse(command: ModuleType, words: list[str]) -> argparse.Namespace:
-    parser = argparse.ArgumentParser("python -m builder kernels")
+    parser = argparse.ArgumentParser("cubinet kernels")
     command.configure(parser)
     return parser.parse_args(words)
 
@@ -45,6 +47,7 @@ def run(args: argparse.Namespace) -> int:
     with tempfile.TemporaryDirectory(prefix="cubinet-") as bundle:
         building = _parse(build, [str(specs_folder()), f"--out={bundle}", *targets])
         building.only, building.jobs, building.full = args.only, args.jobs, args.full
+        building.program = args.program
         packing = _parse(
             pack, [bundle, "--format=wheel", f"--name={NAME}", f"--out={args.out}", *targets]
         )

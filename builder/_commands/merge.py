@@ -1,7 +1,9 @@
-"""Join the shards of `build --shard` into one bundle."""
+"""The `merge` command."""
 
 import argparse
 from pathlib import Path
+
+from runtime._console import add_json, print_json
 
 from .._bundle.publish import publish
 from .._bundle.shards import merge_shards
@@ -12,7 +14,7 @@ from . import options
 def configure(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("shards", nargs="+", type=Path, help="every shard's folder, in any order")
     options.add_out(parser)
-    options.add_json(parser)
+    add_json(parser)
 
 
 def run(args: argparse.Namespace) -> int:
@@ -20,7 +22,7 @@ def run(args: argparse.Namespace) -> int:
     digest = publish(args.out, lambda: updated(args.out, parts, scope)).digest
     variants = sum(len(part.entries) for part in parts)
     if args.json:
-        options.print_json({"digest": digest, "shards": len(args.shards), "variants": variants})
+        print_json({"digest": digest, "shards": len(args.shards), "variants": variants})
     else:
         print(f"merged {variants} variants from {len(args.shards)} shards")
         print(f"{args.out}: {digest}")

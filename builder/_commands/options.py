@@ -1,14 +1,10 @@
 """Options that several commands share."""
 
 import argparse
-import json
 from pathlib import Path
-from typing import Any
 
-from runtime._commands.options import add_only
-from runtime._targets import Target
-
-from .._spec.parser import known_target
+from runtime._console import add_only
+from runtime._formats.targets import Target, known_target
 
 
 def target(text: str) -> Target:
@@ -16,12 +12,6 @@ def target(text: str) -> Target:
         return known_target(text)
     except ValueError as error:
         raise argparse.ArgumentTypeError(str(error)) from None
-
-
-def positive(text: str) -> int:
-    if not text.isdecimal() or int(text) < 1:
-        raise argparse.ArgumentTypeError(f"expected a whole number from 1, got '{text}'")
-    return int(text)
 
 
 def add_subset(parser: argparse.ArgumentParser) -> None:
@@ -52,11 +42,3 @@ def add_out(parser: argparse.ArgumentParser) -> None:
     parser.add_argument(
         "--out", type=Path, default=Path("artifacts"), help="the bundle's folder (artifacts)"
     )
-
-
-def add_json(parser: argparse.ArgumentParser) -> None:
-    parser.add_argument("--json", action="store_true", help="report as JSON")
-
-
-def print_json(report: Any) -> None:
-    print(json.dumps(report, indent=1))

@@ -1,14 +1,15 @@
-"""Pack a bundle, or a part of it, as a wheel, an OCI image or a tar archive."""
+"""The `pack` command."""
 
 import argparse
 import re
 from pathlib import Path
 
-from runtime._family import Family
-from runtime._store import Store, open_store
+from runtime._console import add_json, print_json, warn
+from runtime._errors import UsageError
+from runtime._formats.family import Family
+from runtime._formats.store import Store, open_store
 
-from .._build.progress import say
-from .._errors import BuildError, UsageError
+from .._errors import BuildError
 from .._pack.oci import ARCHITECTURES, INDEX, Image
 from .._pack.output import Format, check_parents, files_under, install, staging
 from .._pack.sizes import largest, parse_size, spelt_size
@@ -72,7 +73,7 @@ def configure(parser: argparse.ArgumentParser) -> None:
         help="only the variants that these recorded calls need; may be repeated",
     )
     add("--max-size", type=parse_size, metavar="SIZE", help="fail above this, such as 100MB")
-    options.add_json(parser)
+    add_json(parser)
 
 
 def _format(args: argparse.Namespace, whole: Store, digest: str) -> Format:
@@ -102,7 +103,7 @@ def run(args: argparse.Namespace) -> int:
     if args.version is not None and args.format == "tar":
         raise UsageError("--version is for wheels and images. Put it in the archive's file name.")
     whole = open_store(args.bundle)
-    store = subset(whole, args.only, args.target, args.calls, lambda text: say(f"warning: {text}"))
+    store = subset(whole, args.only, args.target, args.calls, warn)
     variants = [v for name in store.manifest.kernels for v in Family(store, name).variants()]
     output = _format(args, whole, store.digest)
     check_parents(output.path)
@@ -112,11 +113,11 @@ def run(args: argparse.Namespace) -> int:
         _check_size(store, size, args.max_size)
         install(staged, output.path, last=INDEX)
     kernels = list(store.manifest.kernels)
-    targets = [str(target) for target in sorted({variant._target for variant in variants})]
+    targets = [str(target) for target in sorted({variant.target for variant in variants})]
     if args.json:
         report = {"path": str(output.path), "format": args.format, "digest": store.digest}
         counts = {"bytes": size, "kernels": kernels, "targets": targets, "variants": len(variants)}
-        options.print_json(report | counts | output.details)
+        print_json(report | counts | output.details)
         return 0
     print(
         f"{len(variants)} variant(s) of {len(kernels)} kernel(s) for {', '.join(targets)}, "

@@ -1,29 +1,30 @@
-"""Delete the files of earlier builds from a bundle's folder."""
+"""The `prune` command."""
 
 import argparse
 from pathlib import Path
 
+from runtime._console import add_json, positive, print_json
+
 from .._bundle.prune import prune
-from . import options
 
 
 def configure(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("bundle", type=Path)
     parser.add_argument(
         "--keep",
-        type=lambda text: 0 if text == "0" else options.positive(text),
+        type=lambda text: 0 if text == "0" else positive(text),
         default=1,
         metavar="N",
         help="how many earlier bundles to spare (1), beside any that a process has open",
     )
     parser.add_argument("--dry-run", action="store_true", help="only say what would go")
-    options.add_json(parser)
+    add_json(parser)
 
 
 def run(args: argparse.Namespace) -> int:
     pruned = prune(args.bundle, args.keep, args.dry_run)
     if args.json:
-        options.print_json(pruned._asdict())
+        print_json(pruned._asdict())
     else:
         verb = "would delete" if args.dry_run else "deleted"
         print(

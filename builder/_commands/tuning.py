@@ -1,31 +1,30 @@
-"""Ship a tuning table inside a bundle, and drop the variants that never win."""
+"""The `tuning` command."""
 
 import argparse
 from pathlib import Path
 from typing import Any
 
+from runtime._console import add_json, print_json, warn
 from runtime._errors import listed
-from runtime._store import open_store
-from runtime._tuning import encode_table, load_table
+from runtime._formats.store import open_store
+from runtime._formats.tuning_table import encode_table, fresh_and_stale, load_table
 
-from .._build.progress import say
-from .._bundle.contents import Contents, read_contents, variant_keys
-from .._bundle.losers import Thinned, drop_losers
+from .._bundle.contents import Contents, named_entries, read_contents
 from .._bundle.publish import publish
+from .._bundle.thinning import Thinned, drop_losers
 from .._errors import BuildError
-from . import options
 
 
 def configure(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("bundle", type=Path)
-    parser.add_argument("table", type=Path, help="what `python -m runtime tune` wrote")
+    parser.add_argument("table", type=Path, help="what `cubinet tune` wrote")
     parser.add_argument(
         "--drop-losers",
         action="store_true",
         help="drop each variant that never wins, if a winner provably takes all its calls",
     )
     parser.add_argument("--out", type=Path, metavar="DIR", help="by default, the bundle itself")
-    options.add_json(parser)
+    add_json(parser)
 
 
 def run(args: argparse.Namespace) -> int:
@@ -34,16 +33,15 @@ def run(args: argparse.Namespace) -> int:
 
     def compose() -> Contents:
         parts = list(read_contents(folder).parts)
-        present = variant_keys(parts)
-        fresh = [entry for entry in entries if (entry.kernel, entry.variant) in present]
-        stale = [entry.kernel for entry in entries if (entry.kernel, entry.variant) not in present]
+        fresh, stale = fresh_and_stale(entries, named_entries(parts))
         if not fresh:
             raise BuildError(
                 f"{args.table}: none of its {len(entries)} entries names a variant of "
-                f"{args.bundle}. Run `python -m runtime tune` on this build."
+                f"{args.bundle}. Run `cubinet tune` on this build."
             )
         if stale:
-            say(f"warning: left out {len(stale)} stale entries, of {listed(dict.fromkeys(stale))}")
+            kernels = dict.fromkeys(entry.kernel for entry in stale)
+            warn(f"left out {len(stale)} stale entries, of {listed(kernels)}")
         thinned = drop_losers(parts, fresh) if args.drop_losers else Thinned(parts, [], [])
         report.update(
             entries=len(fresh), stale=len(stale), dropped=thinned.dropped, spared=thinned.spared
@@ -54,7 +52,7 @@ def run(args: argparse.Namespace) -> int:
     ready = compose() if args.out and args.out.resolve() != folder.resolve() else None
     digest = publish(args.out or folder, lambda: ready or compose()).digest
     if args.json:
-        options.print_json({"digest": digest, **report})
+        print_json({"digest": digest, **report})
         return 0
     for label in report["dropped"]:
         print(f"dropped {label}")

@@ -13,9 +13,10 @@ from typing import Any, NoReturn
 import cutlass
 from cutlass import cute
 
-from runtime._dtypes import DTYPES
 from runtime._errors import did_you_mean, listed
-from runtime._signature import PointerRule, Signature, TensorRule, Term
+from runtime._formats.dtypes import DTYPES
+from runtime._formats.signature import PointerRule, Signature, TensorRule, Term
+from runtime._jit import dsl
 
 from .._errors import VariantError
 from .._spec.jobs import Binding
@@ -71,8 +72,8 @@ def _scalar(dtype: str, annotation: Any) -> Any:
     classes = _classes(annotation)
     if python_type not in classes or type(scalar) in classes:
         return scalar
-    methods = ("__get_mlir_types__", "__new_from_mlir_values__", "__repr__", "__str__")
-    members = {name: staticmethod(getattr(scalar, name)) for name in methods}
+    methods = dsl.tracing_methods(scalar) | {"__repr__": scalar.__repr__, "__str__": scalar.__str__}
+    members = {name: staticmethod(method) for name, method in methods.items()}
     return type("Scalar", (), {"__class__": python_type, **members})()
 
 

@@ -15,7 +15,7 @@ from typing import Any
 from cuda.bindings import driver, runtime
 from cutlass.utils import HardwareInfo
 
-from runtime._targets import Target
+from runtime._formats.targets import Target
 
 from .._errors import VariantError
 

@@ -1,7 +1,7 @@
 """Finds where each stand-in ends up among the host function's parameters.
 
-The DSL decides how arguments flatten. Each stand-in answers the DSL's own `__c_pointers__`
-protocol with a marker, so that order is observed and not guessed.
+The DSL decides how arguments flatten. Each stand-in answers the DSL's request for its
+pointers with a marker, so that order is observed and not guessed.
 """
 
 import ctypes
@@ -10,8 +10,7 @@ from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from typing import Any, NamedTuple
 
-from cutlass.base_dsl import typing as dsl_typing
-from cutlass.base_dsl.runtime.jit_arg_adapters import JitArgAdapterRegistry, is_argument_constexpr
+from runtime._jit import dsl
 
 from .._errors import VariantError
 from .._lift.host import Input
@@ -45,7 +44,7 @@ class Markers:
         self._cells.append(ctypes.c_uint64())
         pointer = ctypes.c_void_p(ctypes.addressof(self._cells[-1]))
         self._marked[ctypes.addressof(self._cells[-1])] = marked
-        object.__setattr__(stand_in, "__c_pointers__", lambda: [pointer])
+        dsl.flatten_as(stand_in, pointer)
         marked.stand_in = stand_in
         return stand_in
 
@@ -53,11 +52,8 @@ class Markers:
         """Call it before the compile, which may change the objects that it traces."""
         slots = []
         for name, value in self._run_time_values(bound):
-            adapter = JitArgAdapterRegistry.get_registered_adapter(value)
-            adapted = adapter(value) if adapter else value
-            for pointer in dsl_typing.get_c_pointers(adapted):
-                address = getattr(pointer, "value", pointer) or 0
-                slots.append(Slot(name, self._marked.get(address), address, (adapted, pointer)))
+            addresses, owner = dsl.flatten(value)
+            slots += [Slot(name, self._marked.get(at), at, owner) for at in addresses]
         seen = {slot.marked for slot in slots}
         for marked in self._marked.values():
             if marked not in seen and marked.inputs != [None]:
@@ -72,14 +68,12 @@ class Markers:
             if parameter.kind in (parameter.VAR_POSITIONAL, parameter.VAR_KEYWORD):
                 values = list(given.values() if isinstance(given, dict) else given)
             for value in values:
-                if is_argument_constexpr(value, annotation, name, index, None):
+                if dsl.is_constexpr(value, parameter, index):
                     continue
-                if not isinstance(annotation, dsl_typing.NumericMeta) or isinstance(
-                    value, annotation
-                ):
+                if not dsl.needs_cast(value, annotation):
                     yield name, value
                 elif id(value) not in stand_ins:  # A cast would turn a stand-in into a constant.
-                    yield name, dsl_typing.cast(value, annotation)
+                    yield name, dsl.cast(value, annotation)
 
 
 def host_inputs(slots: Sequence[Slot], parameters: Sequence[Type]) -> list[Input]:

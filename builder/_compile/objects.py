@@ -10,8 +10,8 @@ from typing import Any
 
 import cutlass
 
-from runtime._dtypes import DType
 from runtime._errors import did_you_mean
+from runtime._formats.dtypes import DType
 
 from .._errors import VariantError
 from .._spec.values import Invocation, Reference

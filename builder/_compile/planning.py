@@ -2,9 +2,9 @@
 
 from dataclasses import dataclass
 
-from runtime import _schema as schema
-from runtime._cubin import check_cubin
-from runtime._plan import Plan, read_plan
+from runtime._formats import schema
+from runtime._formats.cubin import check_cubin
+from runtime._formats.plan import Plan, read_plan
 
 from .._check.compare import check_plan
 from .._check.functions import describe_functions

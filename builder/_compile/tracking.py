@@ -10,12 +10,12 @@ from pathlib import Path
 from types import CodeType, FrameType
 from typing import Any
 
-from cutlass.base_dsl.compiler import LinkLibraries
+from runtime._jit import dsl
 
-from .._build.hashes import FileHashes
-from .._build.sources import ABSENT, Sources, is_installed, locate, relative_name
-from .._build.toolchain import dsl_folder
 from .._errors import VariantError
+from .._inputs.hashes import FileHashes
+from .._inputs.sources import ABSENT, Sources, is_installed, locate, relative_name
+from .._inputs.toolchain import dsl_folder
 
 _NOT_SOURCES = (".pyc", ".so")
 _BUILDER = f"{Path(__file__).parent}/"
@@ -28,7 +28,8 @@ class SourceTracker:
         self._folder = folder
         self._hashes = hashes
         self._started = time.time_ns()
-        self._seen = set(sys.modules)
+        self._seen: set[str] = set()
+        self._linked: set[str] = set()
         self._read: set[str] = set()
         self._executed: set[str] = set()
         self._covered = (f"{dsl_folder()}/", sysconfig.get_path("stdlib") + "/")
@@ -41,7 +42,8 @@ class SourceTracker:
         sys.addaudithook(self._audit)
         sys.meta_path.append(self)
         self._ignore_byte_code()
-        self._watch_linking()
+        # The compiler opens bitcode from C++, where the audit hook cannot see it.
+        dsl.watch_linking(lambda path: self._linked.add(os.path.abspath(path)))
 
     def _is_own(self, path: str) -> bool:
         return not is_installed(path) and not path.startswith(self._covered)
@@ -56,17 +58,6 @@ class SourceTracker:
             return loader.source_to_code(loader.get_data(loader.path), loader.path)
 
         SourceFileLoader.get_code = from_source  # type: ignore[assignment, method-assign]
-
-    def _watch_linking(self) -> None:
-        """The compiler opens bitcode from C++, where the audit hook cannot see it."""
-        self._linked: set[str] = set()
-        initialise = LinkLibraries.__init__
-
-        def note(option: Any, *args: Any, **kwargs: Any) -> None:
-            initialise(option, *args, **kwargs)
-            self._linked.update(map(os.path.abspath, filter(None, option.value.split(","))))
-
-        LinkLibraries.__init__ = note
 
     def find_spec(self, name: str, path: Sequence[str] | None, target: object = None) -> None:
         """Last in line, it hears of failed imports. A file that mends one changes the build."""

@@ -1,15 +1,13 @@
 """Compiles one variant."""
 
-import contextlib
 import inspect
 import shlex
 import tempfile
-from collections.abc import Iterator
 from typing import Any
 
 from cutlass import cute
-from cutlass._mlir.dialects import llvm
-from cutlass.cutlass_dsl.cutlass import KernelLauncher
+
+from runtime._jit import dsl
 
 from .._errors import VariantError
 from .._lift.host import HostFunction
@@ -42,37 +40,20 @@ def _entry(job: Job) -> Any:
     return entry
 
 
-@contextlib.contextmanager
-def _python_names() -> Iterator[dict[str, str]]:
-    """Collects each kernel's qualified name by its symbol, from which it cannot be read back."""
-    names: dict[str, str] = {}
-
-    def note(launcher: Any, symbol: str | None) -> None:
-        vars(launcher)["symbol"] = symbol
-        if symbol:
-            names[symbol] = launcher.funcBody.__qualname__
-
-    # Wrapping `launch` instead would put this file in the source locations of the DSL's errors.
-    KernelLauncher._launch_name = property(lambda launcher: vars(launcher)["symbol"], note)
-    try:
-        yield names
-    finally:
-        del KernelLauncher._launch_name
-
-
 def compile_variant(job: Job) -> Compiled:
     recipe, entry = job.recipe, _entry(job)
     stand_ins = StandIns(recipe.signature, job.folder)
     traced = stand_ins.bind(entry, str(recipe.entry), recipe.bindings)
     slots = stand_ins.markers.flatten(traced)
-    with tempfile.TemporaryDirectory() as folder, _python_names() as names:
+    with tempfile.TemporaryDirectory() as folder, dsl.kernel_names() as names:
         own = ["--gpu-arch", str(job.target), "--keep-cubin", "--keep-ptx", "--dump-dir", folder]
         options = shlex.join([*own, *job.options])
         result = cute.compile(unwrapped(entry), *traced.args, **traced.kwargs, options=options)
-        cubin, ptx = result.__cubin__, result.__ptx__
+        cubin, ptx = dsl.device_code(result)
     if not cubin or not ptx:
         raise VariantError(f"{recipe.entry} launches no kernel.")
-    module = Module(llvm.translate_module_to_llvmir(result.ir_module.operation))
-    parameters = [operand.type for operand in module.function(result.function_name).parameters]
+    text, name = dsl.host_code(result)
+    module = Module(text)
+    parameters = [operand.type for operand in module.function(name).parameters]
     inputs = host_inputs(slots, parameters)
-    return Compiled(HostFunction(module, result.function_name, inputs), cubin, ptx, names)
+    return Compiled(HostFunction(module, name, inputs), cubin, ptx, names)

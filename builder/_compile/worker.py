@@ -11,16 +11,17 @@ import warnings
 from multiprocessing.connection import Connection
 from pathlib import Path
 
-from runtime._schema import to_json
+from runtime._formats.schema import to_json
 
-from .._build.hashes import FileHashes
-from .._build.outcome import Failure, Product, Reply
-from .._build.toolchain import dsl_folder
 from .._errors import VariantError
+from .._inputs.hashes import FileHashes
+from .._inputs.toolchain import dsl_folder
 from .._spec.jobs import Job
+from .._workers.outcome import Failure, Product, Reply
 from .device_queries import DeviceAnswers, advice_for
 from .objects import import_module_of
 from .planning import make_plan
+from .top_level_names import TopLevelNames
 from .tracking import SourceTracker
 from .variant import compile_variant
 
@@ -51,7 +52,9 @@ class _Worker:
         self._tracker = SourceTracker(first.folder, self._hashes)
         self._first_peak = 0
         sys.path.insert(0, str(first.folder))
-        self._import_failure = self._import(first)
+        self._names = TopLevelNames()
+        with self._names.left_to_kernels():
+            self._import_failure = self._import(first)
 
     def _import(self, job: Job) -> Failure | None:
         """Every job of this worker names the same modules, so a failure here holds for all."""
@@ -77,22 +80,26 @@ class _Worker:
         return Product(compiled.cubin, to_json(plan), compiled.ptx, {}, [])
 
     def build(self, job: Job) -> Reply:
+        with self._names.left_to_kernels():
+            return self._build(job)
+
+    def _build(self, job: Job) -> Reply:
         if self._import_failure:
-            return Reply(self._import_failure, spent=False)
+            return Reply(self._import_failure, needs_restart=False)
         outcome: Product | Failure
         try:
             product = self._product(job)
             # What only some variants import must not count against the next one.
-            spent = self._tracker.update()
+            needs_restart = self._tracker.update()
             sources, own = dict(self._tracker.sources), sorted(self._tracker.own)
             outcome = product._replace(sources=sources, own_sources=own)
             self._hashes.save()
         except (Exception, SystemExit) as error:
             # A trace that was cut short leaves the DSL's state unknown.
-            outcome, spent = self._failure(error), True
+            outcome, needs_restart = self._failure(error), True
         peak = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss
         self._first_peak = self._first_peak or peak
-        return Reply(outcome, spent or peak - self._first_peak > _MAX_GROWTH_KIB)
+        return Reply(outcome, needs_restart or peak - self._first_peak > _MAX_GROWTH_KIB)
 
 
 def serve(descriptor: int, memo: str) -> None:

@@ -1,6 +1,6 @@
 """LLVM's arithmetic, comparisons, casts and intrinsics, in terms of a plan's operations."""
 
-from runtime._operations import C_LIBRARY
+from runtime._formats.operations import C_LIBRARY
 
 from .graph import Graph, Node
 from .llvm_types import Type

@@ -3,7 +3,7 @@
 import re
 from typing import NoReturn
 
-from runtime._plan import ATTRIBUTES, COOPERATIVE, PDL, TENSOR_MAP_WORDS
+from runtime._formats.plan import ATTRIBUTES, COOPERATIVE, PDL, TENSOR_MAP_WORDS
 
 from .flow import NARROWING, Block, Encode, Parameter, Require, Start
 from .graph import Graph, Node

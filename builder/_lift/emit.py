@@ -4,7 +4,7 @@ from collections.abc import Iterable
 from dataclasses import replace
 from typing import Any
 
-from runtime._plan import (
+from runtime._formats.plan import (
     MAX_INSTRUCTIONS,
     MAX_REGISTERS,
     MapSite,

@@ -4,7 +4,7 @@ import operator
 from dataclasses import dataclass, field
 
 from runtime._errors import Refusal
-from runtime._operations import FLOAT_FORMATS, INTEGER_BITS, OPERATIONS, signed, unsigned
+from runtime._formats.operations import FLOAT_FORMATS, INTEGER_BITS, OPERATIONS, signed, unsigned
 
 _COMMUTATIVE = ("add", "mul", "and", "or", "xor", "eq", "ne")
 _COMPARISONS = ("eq", "ne", "ult", "ule", "slt", "sle", "feq", "flt", "fle")

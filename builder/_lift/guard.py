@@ -3,10 +3,10 @@
 import math
 from typing import Any
 
-from runtime._dtypes import DTYPES, DType
-from runtime._operations import bits_to_float, float_to_bits
-from runtime._plan import Program
-from runtime._schema import INT64_MAX, INT64_MIN
+from runtime._formats.dtypes import DTYPES, DType
+from runtime._formats.operations import bits_to_float, float_to_bits
+from runtime._formats.plan import Program
+from runtime._formats.schema import INT64_MAX, INT64_MIN
 
 from .._errors import VariantError
 from .._spec.jobs import Computed, Recipe

@@ -4,8 +4,8 @@ import re
 from collections.abc import Iterator
 from dataclasses import dataclass
 
-from runtime._plan import Message, Program
-from runtime._signature import Signature, Term
+from runtime._formats.plan import Message, Program
+from runtime._formats.signature import Signature, Term
 
 from .._errors import VariantError
 from .calls import HANDLE_PREFIX

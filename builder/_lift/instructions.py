@@ -2,7 +2,7 @@
 
 from collections.abc import Callable, Sequence
 
-from runtime._operations import signed
+from runtime._formats.operations import signed
 
 from . import arithmetic, tma
 from .calls import Calls

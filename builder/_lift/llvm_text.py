@@ -6,7 +6,7 @@ import struct
 from dataclasses import dataclass
 from typing import Any, NamedTuple
 
-from runtime._operations import float_to_bits, unsigned
+from runtime._formats.operations import float_to_bits, unsigned
 
 from .llvm_types import FLOAT_KINDS, Type, Unliftable
 

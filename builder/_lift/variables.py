@@ -1,7 +1,7 @@
 """A signature's variables as graph nodes, each knowing what the argument checks guarantee."""
 
-from runtime._dtypes import DTYPES
-from runtime._signature import Signature
+from runtime._formats.dtypes import DTYPES
+from runtime._formats.signature import Signature
 
 from .graph import Node, trailing_zeros
 

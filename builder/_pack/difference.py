@@ -4,10 +4,10 @@ import json
 from collections.abc import Mapping
 from typing import Any
 
-from runtime import Variant
-from runtime._family import Family
-from runtime._schema import to_data
-from runtime._store import Store
+from runtime._formats.family import Family, StoredVariant
+from runtime._formats.hashing import hash_of_files
+from runtime._formats.schema import to_data
+from runtime._formats.store import Store
 
 from .files import all_files
 
@@ -18,8 +18,8 @@ def _changes(old: Mapping[str, Any], new: Mapping[str, Any]) -> Changes:
     return {k: [old.get(k), new.get(k)] for k in {**old, **new} if old.get(k) != new.get(k)}
 
 
-def _signature(variant: Variant) -> dict[str, Any]:
-    signature = variant._plan.signature
+def _signature(variant: StoredVariant) -> dict[str, Any]:
+    signature = variant.plan.signature
     facts = {"when": signature.when}
     for prefix, records in (("", signature.rules), ("dims.", signature.dims)):
         for record in map(to_data, records):
@@ -28,37 +28,40 @@ def _signature(variant: Variant) -> dict[str, Any]:
     return facts
 
 
-def _measures(variant: Variant) -> dict[str, Any]:
-    functions = variant._plan.functions
+def _measures(variant: StoredVariant) -> dict[str, Any]:
+    functions = variant.plan.functions
     return {
         "registers": max((f.registers for f in functions), default=0),
         "local_bytes": max((f.local_bytes for f in functions), default=0),
         "shared_bytes": max(
             (f.static_shared_bytes + (f.dynamic_shared_bytes or 0) for f in functions), default=0
         ),
-        "cubin_bytes": len(variant._read_cubin()),
+        "cubin_bytes": len(variant.read_cubin()),
     }
 
 
-def _identity(variant: Variant) -> dict[str, Any]:
+def _identity(variant: StoredVariant) -> dict[str, Any]:
     return {
         "variant": str(variant),
-        "kernel": variant._family.name,
-        "target": variant.target,
-        "params": variant.params,
+        "kernel": variant.family.name,
+        "target": str(variant.target),
+        "params": variant.entry.params,
     }
 
 
-def _variant_changes(old: Variant, new: Variant) -> Changes:
-    if (old.hash, old._entry.assumes) == (new.hash, new._entry.assumes):
+def _variant_changes(old: StoredVariant, new: StoredVariant) -> Changes:
+    if (hash_of_files(old.entry), old.entry.assumes) == (
+        hash_of_files(new.entry),
+        new.entry.assumes,
+    ):
         return {}
     before, after = (
         {
             **{f"signature.{key}": value for key, value in _signature(v).items()},
-            **{f"device.{key}": value for key, value in v._entry.assumes.items()},
+            **{f"device.{key}": value for key, value in v.entry.assumes.items()},
             **_measures(v),
-            "cubin": v._entry.cubin,
-            "plan": v._entry.plan,
+            "cubin": v.entry.cubin,
+            "plan": v.entry.plan,
         }
         for v in (old, new)
     )
@@ -86,9 +89,9 @@ def _kernel_facts(family: Family) -> dict[str, Any]:
     return facts | {key: ", ".join(sorted(values)) for key, values in found.items()}
 
 
-def _variants(families: Mapping[str, Family]) -> dict[tuple[str, str, str], Variant]:
+def _variants(families: Mapping[str, Family]) -> dict[tuple[str, str, str], StoredVariant]:
     return {
-        (name, variant.target, json.dumps(variant.params, sort_keys=True)): variant
+        (name, str(variant.target), json.dumps(variant.entry.params, sort_keys=True)): variant
         for name, family in families.items()
         for variant in family.variants()
     }

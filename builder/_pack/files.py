@@ -11,8 +11,8 @@ from collections.abc import Iterable, Mapping
 from pathlib import Path
 from typing import Any
 
-from runtime._family import bundle_files
-from runtime._store import MANIFEST, Manifest, Store, encode_manifest
+from runtime._formats.family import bundle_files
+from runtime._formats.store import MANIFEST, Store, encode_manifest
 
 from .._bundle.contents import Source
 
@@ -34,7 +34,9 @@ def all_files(store: Store) -> dict[str, Source]:
 class _Kernels(Store):
     def __init__(self, whole: Store, names: Iterable[str]) -> None:
         kernels = {name: whole.manifest.kernels[name] for name in names}
-        super().__init__(whole.roots, encode_manifest(Manifest(kernels, None, {})))
+        super().__init__(
+            whole.roots, encode_manifest(whole.manifest._replace(kernels=kernels, tuning=None))
+        )
         self._whole = whole
 
     def read(self, folder: str, digest: str) -> bytes:

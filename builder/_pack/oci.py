@@ -10,9 +10,9 @@ from collections.abc import Iterator, Sequence
 from pathlib import Path
 from typing import Any
 
-from runtime._store import MANIFEST, Store, content_hash
+from runtime._errors import UsageError
+from runtime._formats.store import MANIFEST, Store, content_hash
 
-from .._errors import UsageError
 from .files import Files, all_files, kernel_files, write_tar
 from .output import check_replaceable, files_under, is_partial
 from .tar import compression_of, is_our_tar

@@ -7,9 +7,9 @@ from collections.abc import Callable, Iterator
 from pathlib import Path
 from typing import Any, Protocol
 
-from runtime._store import Store
+from runtime._errors import UsageError
+from runtime._formats.store import Store
 
-from .._errors import UsageError
 from .._files import PARTIAL_SUFFIX, sync_folder
 
 

@@ -5,8 +5,8 @@ import re
 from collections import Counter
 from fractions import Fraction
 
-from runtime._family import Family
-from runtime._store import Store
+from runtime._formats.family import Family
+from runtime._formats.store import Store
 
 _SIZE = re.compile(r"(\d{1,18}(?:\.\d{1,18})?) ?(?:([kmgt])(i?))?b?", re.ASCII)
 _TO_SHOW = 5
@@ -34,7 +34,7 @@ def largest(store: Store) -> list[str]:
     for name in store.manifest.kernels:
         counted = set()
         for variant in Family(store, name).variants():
-            for place in (("cubins", variant._entry.cubin), ("plans", variant._entry.plan)):
+            for place in (("cubins", variant.entry.cubin), ("plans", variant.entry.plan)):
                 size = len(store.read(*place))
                 variants[str(variant)] += size
                 if (variant.target, place) not in counted:

@@ -4,15 +4,14 @@ from collections.abc import Callable, Sequence
 from dataclasses import replace
 from pathlib import Path
 
-from runtime._errors import listed
-from runtime._packages import ComposedStore, narrow_table
-from runtime._store import Store, content_hash, file_name
-from runtime._targets import Target
+from runtime._dispatch.coverage import needed_by_calls
+from runtime._errors import UsageError, listed
+from runtime._formats.store import ComposedStore, Store, content_hash, file_name
+from runtime._formats.targets import Target
+from runtime._formats.tuning_table import narrow_table
 
-from .._build.selection import matching_names
 from .._bundle.contents import Contents, Part, contents_of, variant_keys
-from .._errors import UsageError
-from .calls import needed_by_calls
+from .._spec.selection import matching_names
 
 
 def _composed(store: Store, parts: Sequence[Part]) -> Store:

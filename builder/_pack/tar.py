@@ -6,9 +6,9 @@ import zlib
 from pathlib import Path
 from typing import Any
 
-from runtime._store import MANIFEST, Store
+from runtime._errors import UsageError
+from runtime._formats.store import MANIFEST, Store
 
-from .._errors import UsageError
 from .files import TIMESTAMP, all_files, write_tar
 from .output import check_replaceable
 

@@ -1,4 +1,4 @@
-"""A bundle as a pure-data wheel. runtime/_packages.py finds it once it is installed."""
+"""A bundle as a pure-data wheel. The runtime's wheels.py finds it once it is installed."""
 
 import base64
 import hashlib
@@ -12,11 +12,11 @@ from typing import Any, NamedTuple
 from packaging.utils import InvalidWheelFilename, parse_wheel_filename
 from packaging.version import InvalidVersion, Version
 
-from runtime._packages import SUFFIX, WHOLE_TABLE, normal_name
-from runtime._store import Store
-from runtime._targets import Target
+from runtime._errors import UsageError
+from runtime._formats.store import Store
+from runtime._formats.targets import Target
+from runtime._formats.wheels import SUFFIX, WHOLE_TABLE, normal_name
 
-from .._errors import UsageError
 from .files import FILE_MODE, TIMESTAMP, all_files
 from .output import check_replaceable
 

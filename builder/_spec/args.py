@@ -2,14 +2,14 @@
 
 from collections.abc import Collection, Iterator
 
-from runtime._dtypes import DTYPES
 from runtime._errors import did_you_mean
-from runtime._index import RESERVED_NAMES, TENSOR_KINDS
+from runtime._formats.dtypes import DTYPES
+from runtime._formats.index import RESERVED_NAMES, TENSOR_KINDS
 
 from .axes import check_name
 from .formulas import read_formula, read_reference
 from .model import GROUP_KINDS, ArgSpec, walk_args
-from .nodes import Node
+from .yaml_nodes import Node
 
 COMMON_KEYS = ("param", "if")
 KIND_KEYS: dict[str, tuple[str, ...]] = {
@@ -51,10 +51,10 @@ def _kind(node: Node) -> str:
         return word
     kinds = [key for key in node.value if key in KIND_KEYS]
     if len(kinds) > 1:
-        raise node.place.error(f"expected one kind, got {' and '.join(kinds)}. Keep one.")
+        raise node.location.error(f"expected one kind, got {' and '.join(kinds)}. Keep one.")
     if not kinds:
         node.as_mapping([*KIND_KEYS, *COMMON_KEYS, *sorted(set().union(*KIND_KEYS.values()))])
-        raise node.place.error(f"expected the argument's kind: {what}.")
+        raise node.location.error(f"expected the argument's kind: {what}.")
     return str(kinds[0])
 
 
@@ -62,15 +62,15 @@ def _read_arg(name: str, node: Node, known: Collection[str]) -> ArgSpec:
     check_name(name, node, in_expressions=False)
     kind = _kind(node)
     if not isinstance(node.value, dict):
-        return ArgSpec(name, kind, name, node.place, {})
+        return ArgSpec(name, kind, name, node.location, {})
     keys = node.as_mapping((kind, *KIND_KEYS[kind], *COMMON_KEYS))
     required = {**dict.fromkeys(TENSOR_KINDS, "shape"), "struct": "fields"}.get(kind)
     if required and required not in keys:
-        raise node.place.error(f"expected the key `{required}` beside `{kind}`.")
+        raise node.location.error(f"expected the key `{required}` beside `{kind}`.")
     if "value" in keys and (extra := keys.keys() & {"default", "count"}):
-        raise keys[min(extra)].place.error("the caller does not pass a scalar that has `value`.")
+        raise keys[min(extra)].location.error("the caller does not pass a scalar that has `value`.")
     if "count" in keys and "default" in keys:
-        raise keys["default"].place.error("a list of scalars cannot have a default.")
+        raise keys["default"].location.error("a list of scalars cannot have a default.")
     if kind in _MARKERS and (marker := keys.pop(kind)).value not in (True, None):
         raise marker.expected("true")
     param = keys.pop("param").as_text("a parameter's name") if "param" in keys else name
@@ -80,7 +80,7 @@ def _read_arg(name: str, node: Node, known: Collection[str]) -> ArgSpec:
         key: read_formula(item, [*known, "_"] if key == "strides" else known)
         for key, item in keys.items()
     }
-    return ArgSpec(name, kind, param, node.place, formulas, members, maker)
+    return ArgSpec(name, kind, param, node.location, formulas, members, maker)
 
 
 def _read_group(section: Node, known: Collection[str]) -> tuple[ArgSpec, ...]:
@@ -88,7 +88,9 @@ def _read_group(section: Node, known: Collection[str]) -> tuple[ArgSpec, ...]:
     params: dict[str, str] = {}
     for arg in args:
         if params.setdefault(arg.param, arg.name) != arg.name:
-            raise arg.place.error(f"{params[arg.param]} already binds the parameter {arg.param}.")
+            raise arg.location.error(
+                f"{params[arg.param]} already binds the parameter {arg.param}."
+            )
     return args
 
 
@@ -97,13 +99,13 @@ def read_args(section: Node, known: Collection[str]) -> tuple[ArgSpec, ...]:
     seen: dict[str, ArgSpec] = {}
     for arg, _ in walk_args(args):
         if arg.from_caller and arg.name in RESERVED_NAMES:
-            raise arg.place.error(
+            raise arg.location.error(
                 f"'{arg.name}' is a reserved name in calls. Rename the argument, and bind it with "
                 f"`param: {arg.name}`."
             )
         if (arg.from_caller or arg.kind == "scalar") and seen.setdefault(arg.name, arg) is not arg:
-            raise arg.place.error(
-                f"line {seen[arg.name].place.line} has an argument of the same name. Rename one, "
-                f"and bind it with `param: {arg.param}`."
+            raise arg.location.error(
+                f"line {seen[arg.name].location.line} has an argument of the same name. Rename "
+                f"one, and bind it with `param: {arg.param}`."
             )
     return args

@@ -7,14 +7,14 @@ import unicodedata
 from collections.abc import Iterator
 from typing import Any
 
-from runtime._dtypes import SPELLINGS, DType, find_dtype
 from runtime._errors import did_you_mean
+from runtime._formats.dtypes import SPELLINGS, DType, find_dtype
 
 from .expressions import MAX_LENGTH
 from .formulas import read_text
 from .model import AxisSpec
-from .nodes import Node
 from .values import as_stored
+from .yaml_nodes import Node
 
 _MAX_NESTING = 4
 _BUILT_IN = ("target", "sm", "true", "false", "null", "_")
@@ -26,9 +26,11 @@ _ARITHMETIC = re.compile(r"\d[\d. ]*(_|\*\*?|<<|\+|//?)[\d_.*<+/ ]+")
 
 def check_name(name: str, node: Node, in_expressions: bool = True) -> None:
     if not name.isidentifier() or name != unicodedata.normalize("NFKC", name):
-        raise node.place.error(f"expected a name of letters, digits and underscores, got '{name}'.")
+        raise node.location.error(
+            f"expected a name of letters, digits and underscores, got '{name}'."
+        )
     if in_expressions and (keyword.iskeyword(name) or name in _BUILT_IN):
-        raise node.place.error(f"'{name}' already has a meaning in expressions. Rename it.")
+        raise node.location.error(f"'{name}' already has a meaning in expressions. Rename it.")
 
 
 def read_literal(node: Node, english_dtypes: bool, depth: int = 0) -> Any:
@@ -62,14 +64,14 @@ def _doubts(items: list[Node], values: list[Any]) -> Iterator[str]:
             doubt = f"not a dtype.{hint}"
         else:
             continue
-        yield f"{item.place}: '{item.text}' is text, {doubt} Use quotes if text is meant."
+        yield f"{item.location}: '{item.text}' is text, {doubt} Use quotes if text is meant."
 
 
 def read_axis(name: str, node: Node, tunes: bool, warnings: list[str]) -> AxisSpec:
     check_name(name, node)
     items = node.as_list()
     if not items:
-        raise node.place.error("expected at least one value; with none, no variant is left.")
+        raise node.location.error("expected at least one value; with none, no variant is left.")
     if len(items) == 1 and isinstance(node.value, str) and not node.quoted and "," in node.value:
         raise node.expected("a list in brackets", f" Write [{node.value}].")
     only_dtypes = all(item.value is None or find_dtype(item.text) for item in items)
@@ -78,15 +80,15 @@ def read_axis(name: str, node: Node, tunes: bool, warnings: list[str]) -> AxisSp
     has_text = any(isinstance(value, str) for value in values)
     for item, value in zip(items, values, strict=True):
         if type(value) is bool and has_text:
-            raise item.place.error(
+            raise item.location.error(
                 f"YAML reads {item.text} as a boolean, but this axis also holds text. Put it in "
                 f'quotes ("{item.text}"), or use only true and false.'
             )
         if (key := value.name if isinstance(value, DType) else value) in seen:
-            raise item.place.error(f"the value {as_stored(value)} is listed twice. Keep one.")
+            raise item.location.error(f"the value {as_stored(value)} is listed twice. Keep one.")
         seen.add(key)
     warnings += _doubts(items, values)
-    return AxisSpec(name, tuple(values), tunes, node.place)
+    return AxisSpec(name, tuple(values), tunes, node.location)
 
 
 def read_default(axis: AxisSpec, node: Node) -> Any:

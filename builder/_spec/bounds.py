@@ -3,11 +3,10 @@
 from collections.abc import Iterator
 from typing import Any
 
-from runtime._dtypes import DTYPES
-from runtime._index import Box
-from runtime._schema import INT64_MAX, INT64_MIN
-from runtime._signature import Signature
-from runtime._tensor import ABSENT, NUMBER, tensor_kind
+from runtime._formats.dtypes import DTYPES
+from runtime._formats.index import ABSENT, NUMBER, Box, tensor_kind
+from runtime._formats.schema import INT64_MAX, INT64_MIN
+from runtime._formats.signature import Signature
 
 from .values import Late
 

@@ -4,8 +4,8 @@ import math
 from dataclasses import dataclass
 from typing import Any
 
-from runtime._dtypes import DType
-from runtime._signature import Dim
+from runtime._formats.dtypes import DType
+from runtime._formats.signature import Dim
 
 from .formulas import Formula
 from .model import DimSpec
@@ -68,7 +68,7 @@ class Dims:
             multiple_of=setting("multiple_of", 1, use.stride_multiple or 1),
         )
         if dim.max // dim.multiple_of * dim.multiple_of < dim.min:
-            raise spec.place.error(
+            raise spec.location.error(
                 f"no multiple of {dim.multiple_of} lies from {dim.min} to {dim.max}.{scope.context}"
             )
         return dim

@@ -5,10 +5,12 @@ import os
 from collections.abc import Iterator, Sequence
 from pathlib import Path
 
-from .._errors import SpecError, UsageError
+from runtime._errors import UsageError
+
+from .._errors import SpecError
 from .model import Spec
-from .nodes import MAX_FILE_BYTES, read_documents
 from .parser import parse_spec
+from .yaml_nodes import MAX_FILE_BYTES, read_documents
 
 _SUFFIXES = (".yaml", ".yml")
 _ERRORS_TO_SHOW = 20
@@ -39,7 +41,7 @@ def find_spec_files(paths: Sequence[Path]) -> list[Path]:
         if not found:
             raise UsageError(
                 f"{path}: expected .yaml or .yml specs in this folder, found none. "
-                "`python -m builder init DIR` writes a first one."
+                "`cubinet init DIR` writes a first one."
             )
         for file in found:
             files.setdefault(file.resolve(), file)
@@ -64,9 +66,9 @@ def load_specs(paths: Sequence[Path]) -> list[Spec]:
         try:
             for spec in _read_file(path):
                 if (first := specs.setdefault(spec.name, spec)) is not spec:
-                    raise spec.place.error(
+                    raise spec.location.error(
                         f"duplicate kernel name '{spec.name}'; it is also at "
-                        f"{first.place.path}:{first.place.line}. Rename one."
+                        f"{first.location.path}:{first.location.line}. Rename one."
                     )
         except SpecError as error:
             problems.append(str(error))

@@ -7,8 +7,8 @@ import shlex
 from dataclasses import dataclass
 from typing import Any
 
-from runtime._index import Interface
-from runtime._targets import Target
+from runtime._formats.index import Interface
+from runtime._formats.targets import Target
 
 from .formulas import Formula
 from .interface import axes_behind, make_interface
@@ -103,7 +103,7 @@ def _job(spec: Spec, target: Target, scope: VariantScope, order: int, calls: _Ca
         target=target,
         params={axis: as_stored(value) for axis, value in scope.axes.items()},
         order=order,
-        spec_path=spec.place.path,
+        spec_path=spec.location.path,
         folder=spec.folder,
         recipe=Recipe(spec.entry, init, bindings, signature, guard, _pdl_waiver(spec, scope)),
         options=_options(spec, scope),
@@ -116,7 +116,7 @@ def _kept(spec: Spec) -> list[tuple[Target, VariantScope]]:
     combinations = math.prod(len(axis.values) for axis in spec.axes) * len(spec.targets)
     most = MAX_COMBINATIONS if spec.where else MAX_VARIANTS
     if combinations > most:
-        raise spec.axes[0].place.error(
+        raise spec.axes[0].location.error(
             f"expected at most {most} combinations of axes and targets, got {combinations}. "
             "Split the spec, or turn an axis into a dim."
         )
@@ -130,14 +130,14 @@ def _kept(spec: Spec) -> list[tuple[Target, VariantScope]]:
             if refusing is not None:
                 last_to_refuse = max(last_to_refuse, refusing)
             elif len(kept) == MAX_VARIANTS:
-                raise spec.where[0].place.error(
+                raise spec.where[0].location.error(
                     f"expected to keep at most {MAX_VARIANTS} variants."
                 )
             else:
                 kept.append((target, scope))
     if not kept:
         culprit = spec.where[last_to_refuse]
-        raise culprit.place.error(
+        raise culprit.location.error(
             f"no variant is left: `{culprit.text}` drops the last of the {combinations} "
             "combinations. Loosen it, or add axis values."
         )
@@ -151,7 +151,7 @@ def _in_default_build(spec: Spec, jobs: list[Job], scopes: list[VariantScope]) -
         if all(condition.holds(scope) for condition in spec.default_build)
     ]
     if not usual:
-        raise spec.default_build[0].place.error(
+        raise spec.default_build[0].location.error(
             f"expected it to hold for a variant, but it leaves out all {len(jobs)}. Loosen it."
         )
     return usual

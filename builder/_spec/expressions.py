@@ -5,8 +5,8 @@ import warnings
 from collections.abc import Callable, Collection, Mapping
 from typing import Any
 
-from runtime._dtypes import SPELLINGS, find_dtype
 from runtime._errors import did_you_mean
+from runtime._formats.dtypes import SPELLINGS, find_dtype
 
 from . import operators
 from .operators import FUNCTIONS, Invalid, truth

@@ -6,14 +6,14 @@ from collections.abc import Callable, Collection
 from dataclasses import dataclass
 from typing import Any
 
-from runtime._dtypes import DTYPES, SPELLINGS, DType, find_dtype
 from runtime._errors import did_you_mean
+from runtime._formats.dtypes import DTYPES, SPELLINGS, DType, find_dtype
 
 from .._errors import SpecError
 from .expressions import Evaluate, Scope, compile_expression
-from .nodes import Node, Place
 from .operators import Invalid, truth
 from .values import Invocation, Late, Reference, shown, variables_in
+from .yaml_nodes import Location, Node
 
 MAX_VALUE_SIZE = 20_000  # `let` names that double each other must not fill the memory
 _DOTTED = r"[^\W\d]\w*(?:\.[^\W\d]\w*)*"
@@ -30,7 +30,7 @@ FORMS = {
 
 @dataclass(frozen=True)
 class Formula:
-    place: Place
+    location: Location
     text: str
     names: frozenset[str]
     evaluate: Evaluate
@@ -49,7 +49,7 @@ class Formula:
 
     def error(self, problem: str, scope: Scope) -> SpecError:
         context = getattr(scope, "context", "") if self.names else ""
-        return self.place.error(_sentence(problem) + context)
+        return self.location.error(_sentence(problem) + context)
 
     def expect(self, scope: Scope, what: str, test: Callable[[Any], bool]) -> Any:
         value = self(scope)
@@ -115,10 +115,10 @@ def read_reference(node: Node) -> Reference:
     if match is None:
         raise node.expected(what)
     module = match[1].strip().replace("\\", "/")
-    folder = node.place.path.parent
+    folder = node.location.path.parent
     if module.endswith(".py") and not os.path.isfile(folder / module):
         files = [path.name for path in folder.glob("*.py")]
-        raise node.place.error(
+        raise node.location.error(
             f"expected the file {module} beside the spec, but there is none."
             + did_you_mean(module, files)
         )
@@ -132,7 +132,7 @@ def read_formula(node: Node, known: Collection[str]) -> Formula:
     evaluate = _compile(node, known, used)
     text = "".join(c for c in " ".join(node.text.split()) if c.isprintable())
     items = tuple(item.text for item in node.as_list())
-    return Formula(node.place, text, frozenset(used), evaluate, items)
+    return Formula(node.location, text, frozenset(used), evaluate, items)
 
 
 def _compile(node: Node, known: Collection[str], used: set[str]) -> Evaluate:
@@ -149,7 +149,7 @@ def _compile(node: Node, known: Collection[str], used: set[str]) -> Evaluate:
         try:
             return compile_expression(node.value, known, used)
         except Invalid as problem:
-            raise node.place.error(_sentence(str(problem))) from None
+            raise node.location.error(_sentence(str(problem))) from None
     if isinstance(node.value, list):
         return sequence(node)
     if not isinstance(node.value, dict):

@@ -4,8 +4,8 @@ import itertools
 from collections.abc import Callable, Iterable, Sequence
 from typing import Any
 
-from runtime._index import TENSOR_KINDS, Argument, Axis, Interface
-from runtime._signature import MAX_LEAVES
+from runtime._formats.index import TENSOR_KINDS, Argument, Axis, Interface
+from runtime._formats.signature import MAX_LEAVES
 
 from .._errors import SpecError
 from .formulas import Formula
@@ -143,7 +143,7 @@ def _arguments(spec: Spec, jobs: Sequence[Job]) -> tuple[Argument, ...]:
             optional = bool(conditions) or "default" in arg.keys
             arguments.append(Argument(arg.name, arg.kind, optional, items))
     if max(len(arguments), sum(len(argument.leaves) for argument in arguments)) > MAX_LEAVES:
-        raise spec.place.error(f"expected at most {MAX_LEAVES} arguments, counting list items.")
+        raise spec.location.error(f"expected at most {MAX_LEAVES} arguments, counting list items.")
     return tuple(arguments)
 
 
@@ -156,5 +156,5 @@ def make_interface(spec: Spec, jobs: Sequence[Job]) -> Interface:
         values = tuple(as_stored(axis.values)) if len(axis.values) <= _VALUES_TO_LIST else None
         default = (as_stored(spec.defaults[axis.name]),) if axis.name in spec.defaults else ()
         axes.append(Axis(axis.name, role, values, default))
-    name = "".join(c if c.isprintable() else "?" for c in spec.place.path.name)
+    name = "".join(c if c.isprintable() else "?" for c in spec.location.path.name)
     return Interface(_arguments(spec, jobs), tuple(axes), name, spec.lines, _decided_by(spec))

@@ -6,9 +6,9 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
-from runtime._family import variant_label
-from runtime._signature import Signature
-from runtime._targets import Target
+from runtime._formats.family import variant_label
+from runtime._formats.signature import Signature
+from runtime._formats.targets import Target
 
 from .values import Reference
 

@@ -5,12 +5,12 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
-from runtime._index import TENSOR_KINDS
-from runtime._targets import Target
+from runtime._formats.index import TENSOR_KINDS
+from runtime._formats.targets import Target
 
 from .formulas import Formula
-from .nodes import Place
 from .values import Reference
+from .yaml_nodes import Location
 
 GROUP_KINDS = ("list", "tuple", "struct")
 
@@ -20,12 +20,12 @@ class AxisSpec:
     name: str
     values: tuple[Any, ...]
     tunes: bool
-    place: Place
+    location: Location
 
 
 @dataclass(frozen=True)
 class DimSpec:
-    place: Place
+    location: Location
     keys: dict[str, Formula]
 
 
@@ -34,7 +34,7 @@ class ArgSpec:
     name: str
     kind: str
     param: str
-    place: Place
+    location: Location
     keys: dict[str, Formula]  # the kind's own key holds the dtype, or the constant
     members: tuple["ArgSpec", ...] = ()
     maker: Reference | None = None  # a struct's class
@@ -58,7 +58,7 @@ def walk_args(
 @dataclass(frozen=True)
 class Spec:
     name: str
-    place: Place
+    location: Location
     folder: Path  # with no link or `..` in it, so that its files have one name
     sha256: str  # of its file
     lines: dict[str, int]

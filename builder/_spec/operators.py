@@ -6,8 +6,8 @@ import operator
 from collections.abc import Callable
 from typing import Any
 
-from runtime._dtypes import DType, find_dtype
-from runtime._targets import find_target
+from runtime._formats.dtypes import DType, find_dtype
+from runtime._formats.targets import find_target
 
 from .values import Late, shown, variable
 
@@ -34,7 +34,7 @@ _INTEGERS_ONLY = ("<<", ">>", "&", "|", "^", "gcd")
 
 
 class Invalid(Exception):
-    """An expression cannot be evaluated. Its formula adds the place."""
+    """An expression cannot be evaluated. Its formula adds the location."""
 
 
 def kind_of(value: Any, doing: str) -> type:

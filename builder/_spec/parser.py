@@ -4,15 +4,14 @@ import graphlib
 from collections.abc import Collection, Sequence
 from dataclasses import replace
 
-from runtime._device import FACTS
-from runtime._errors import did_you_mean
-from runtime._targets import Target, find_target
+from runtime._formats.device import FACTS
+from runtime._formats.targets import Target, known_target
 
 from .args import read_args, scalar_names
 from .axes import check_name, read_axis, read_default
 from .formulas import Formula, read_formula, read_reference, read_text
 from .model import ArgSpec, AxisSpec, DimSpec, Spec, walk_args
-from .nodes import Node
+from .yaml_nodes import Node
 
 REQUIRED_KEYS = ("name", "entry", "targets", "args")
 KEYS = (
@@ -21,24 +20,9 @@ KEYS = (
     *("options", "env", "device", "pdl_without_wait", "description"),
 )
 DIM_KEYS = ("min", "max", "multiple_of", "bits")
-TARGETS = (
-    *("sm_80", "sm_86", "sm_87", "sm_89", "sm_90", "sm_90a"),
-    *(f"sm_{sm}{suffix}" for sm in (100, 101, 103, 110, 120, 121) for suffix in ("", "a", "f")),
-)
 MAX_AXES = 64
 MAX_LET_CHAIN = 32
 MAX_LIST_ITEMS = 128  # in a list of conditions or options
-
-
-def known_target(spelling: str) -> Target:
-    """Raises ValueError, with words for the user."""
-    target = find_target(spelling)
-    if target is None or str(target) not in TARGETS:
-        raise ValueError(
-            f"expected a target ({', '.join(TARGETS)}), got '{spelling}'."
-            + did_you_mean(spelling, TARGETS)
-        )
-    return target
 
 
 def _read_targets(node: Node) -> tuple[Target, ...]:
@@ -48,9 +32,9 @@ def _read_targets(node: Node) -> tuple[Target, ...]:
             targets.append(known_target(item.as_text("a target such as sm_90a")))
         except ValueError as error:
             hint = f" Write a list: [{item.text}]." if "," in item.text else ""
-            raise item.place.error(f"{error}{hint}") from None
+            raise item.location.error(f"{error}{hint}") from None
     if not targets:
-        raise node.place.error("expected at least one target, such as sm_90a.")
+        raise node.location.error("expected at least one target, such as sm_90a.")
     return tuple(dict.fromkeys(targets))
 
 
@@ -62,7 +46,7 @@ def _read_setting(node: Node, known: Collection[str]) -> Formula:
             raise node.expected("text, or {value: expression}")
         return read_formula(keys.get("value", node), known)
     text = read_text(node)
-    return Formula(node.place, text, frozenset(), lambda scope: text)
+    return Formula(node.location, text, frozenset(), lambda scope: text)
 
 
 def _check_lets(lets: dict[str, Formula]) -> None:
@@ -72,10 +56,12 @@ def _check_lets(lets: dict[str, Formula]) -> None:
         for name in graphlib.TopologicalSorter(uses).static_order():
             chain[name] = 1 + max((chain[used] for used in uses[name]), default=0)
             if chain[name] > MAX_LET_CHAIN:
-                raise lets[name].place.error(f"expected a chain of at most {MAX_LET_CHAIN} names.")
+                raise lets[name].location.error(
+                    f"expected a chain of at most {MAX_LET_CHAIN} names."
+                )
     except graphlib.CycleError as error:
         cycle = error.args[1]
-        raise lets[cycle[0]].place.error(f"defined by itself: {' -> '.join(cycle)}.") from None
+        raise lets[cycle[0]].location.error(f"defined by itself: {' -> '.join(cycle)}.") from None
 
 
 class _Document:
@@ -85,7 +71,7 @@ class _Document:
         self.keys = node.as_mapping(KEYS)
         for key in REQUIRED_KEYS:
             if key not in self.keys:
-                raise node.place.error(
+                raise node.location.error(
                     f"{key}: this key is missing; expected {', '.join(REQUIRED_KEYS)}."
                 )
         self._declared: dict[str, Node] = {}
@@ -96,7 +82,7 @@ class _Document:
     def items(self, key: str) -> list[Node]:
         items = self.keys[key].as_list() if key in self.keys else []
         if len(items) > MAX_LIST_ITEMS:
-            raise items[MAX_LIST_ITEMS].place.error(f"expected at most {MAX_LIST_ITEMS} items.")
+            raise items[MAX_LIST_ITEMS].location.error(f"expected at most {MAX_LIST_ITEMS} items.")
         return items
 
     def declarations(self, key: str) -> dict[str, Node]:
@@ -104,13 +90,13 @@ class _Document:
         section = self.section(key)
         for name, node in section.items():
             check_name(name, node)
-            if (first := self._declared.setdefault(name, node).place) != node.place:
-                raise node.place.error(f"already declared as {first.key} on line {first.line}.")
+            if (first := self._declared.setdefault(name, node).location) != node.location:
+                raise node.location.error(f"already declared as {first.key} on line {first.line}.")
         return section
 
     def lines(self) -> dict[str, int]:
         nodes = [*self.keys.values(), *self._declared.values()]
-        return {node.place.key: node.place.line for node in nodes}
+        return {node.location.key: node.location.line for node in nodes}
 
 
 def _read_axes(document: _Document, warnings: list[str]) -> dict[str, AxisSpec]:
@@ -120,7 +106,7 @@ def _read_axes(document: _Document, warnings: list[str]) -> dict[str, AxisSpec]:
         for name, node in document.declarations(section).items()
     }
     if len(axes) > MAX_AXES:
-        raise list(axes.values())[-1].place.error(f"expected at most {MAX_AXES} axes.")
+        raise list(axes.values())[-1].location.error(f"expected at most {MAX_AXES} axes.")
     return axes
 
 
@@ -130,9 +116,10 @@ def _check_unambiguous(
     for arg, _ in walk_args(args):
         if arg.kind == "scalar" and arg.from_caller and arg.name in fixed:
             for formula in (formula for formula in when if arg.name in formula.names):
-                raise formula.place.error(
+                raise formula.location.error(
                     f"'{arg.name}' is both a build-time value and the scalar on line "
-                    f"{arg.place.line}. Rename the scalar, and bind it with `param: {arg.param}`."
+                    f"{arg.location.line}. Rename the scalar, and bind it with "
+                    f"`param: {arg.param}`."
                 )
 
 
@@ -163,10 +150,10 @@ def parse_spec(node: Node, sha256: str) -> Spec:
     waiver = keys.get("pdl_without_wait")
     return Spec(
         name=name,
-        place=keys["name"].place,
-        folder=node.place.path.parent.resolve(),
+        location=keys["name"].location,
+        folder=node.location.path.parent.resolve(),
         sha256=sha256,
-        lines=document.lines() | {f"args.{a.name}": a.place.line for a, _ in walk_args(args)},
+        lines=document.lines() | {f"args.{a.name}": a.location.line for a, _ in walk_args(args)},
         entry=read_reference(keys["entry"]),
         targets=_read_targets(keys["targets"]),
         axes=tuple(axes.values()),
@@ -179,7 +166,7 @@ def parse_spec(node: Node, sha256: str) -> Spec:
         default_build=tuple(read_formula(item, early) for item in document.items("default_build")),
         init=formulas(document.section("init")) if "init" in keys else None,
         dims={
-            dim: DimSpec(item.place, formulas(item.as_mapping(DIM_KEYS)))
+            dim: DimSpec(item.location, formulas(item.as_mapping(DIM_KEYS)))
             for dim, item in dim_nodes.items()
         },
         args=args,

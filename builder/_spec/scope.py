@@ -2,9 +2,9 @@
 
 from typing import Any
 
-from runtime._device import FACTS
-from runtime._dtypes import SCALAR_DTYPES, DType
-from runtime._targets import Target
+from runtime._formats.device import FACTS
+from runtime._formats.dtypes import SCALAR_DTYPES, DType
+from runtime._formats.targets import Target
 
 from .model import Spec, walk_args
 from .operators import choose
@@ -44,7 +44,7 @@ class VariantScope(dict[str, Any]):
         for arg, conditions in walk_args(self.spec.args):
             if arg.name == name and arg.kind == "scalar" and (arg.from_caller or name not in FACTS):
                 if name in self._pending:
-                    raise arg.place.error("this argument is defined by itself.")
+                    raise arg.location.error("this argument is defined by itself.")
                 self._pending.add(name)
                 try:
                     if not all(condition.holds(self) for condition in conditions):

@@ -4,10 +4,10 @@ import functools
 import math
 from typing import Any
 
-from runtime._dtypes import DTYPES, SCALAR_DTYPES, DType
-from runtime._index import TENSOR_KINDS
-from runtime._operations import bits_to_float, float_to_bits
-from runtime._signature import (
+from runtime._formats.dtypes import DTYPES, SCALAR_DTYPES, DType
+from runtime._formats.index import TENSOR_KINDS
+from runtime._formats.operations import bits_to_float, float_to_bits
+from runtime._formats.signature import (
     MAX_DIMS,
     MAX_LEAVES,
     MAX_NARROW_SPAN,
@@ -209,7 +209,7 @@ class SignatureBuilder:
         low = -math.inf if rule.min is None else rule.min
         high = math.inf if rule.max is None else rule.max
         if not low <= high:
-            raise arg.place.error(f"expected min <= max, got {low} and {high}.")
+            raise arg.location.error(f"expected min <= max, got {low} and {high}.")
         if default is not None and (
             default < low or default > high or (rule.multiple_of > 1 and default % rule.multiple_of)
         ):
@@ -229,7 +229,7 @@ class SignatureBuilder:
         steps = sorted(self._steps + arguments, key=lambda step: isinstance(step[0], Computed))
         dims = self._dims.finish()
         if len(dims) > MAX_DIMS:
-            raise spec.place.error(f"expected at most {MAX_DIMS} dims and free strides.")
+            raise spec.location.error(f"expected at most {MAX_DIMS} dims and free strides.")
         for rule, arg in self._tensors:
             self._check_span(rule, arg, dims)
         signature = Signature(

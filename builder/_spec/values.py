@@ -3,7 +3,7 @@
 from dataclasses import dataclass
 from typing import Any
 
-from runtime._dtypes import DType
+from runtime._formats.dtypes import DType
 
 
 @dataclass(frozen=True)

@@ -1,4 +1,4 @@
-# Build:  python -m builder build THIS_FOLDER
+# Build:  cubinet build THIS_FOLDER
 # Call:   runtime.load("artifacts")["scale"](x, out, alpha=2.0)
 name: scale
 entry: kernel.py:Scale

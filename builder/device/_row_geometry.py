@@ -61,10 +61,10 @@ class RowPlan:
         return self.form != "unaligned"
 
     @property
-    def shelves_chunks(self) -> bool:
+    def chunks_in_shared(self) -> bool:
         return self.form == "wide" and self.rewrites and is_hopper_or_later()
 
-    def shelves_columns(self, matrix: cute.Tensor) -> bool:
+    def columns_in_shared(self, matrix: cute.Tensor) -> bool:
         """Unpacked in registers, they would leave room for too few blocks."""
         return self.form == "narrow" and bool(matrix.element_type.width == 16)
 
@@ -99,7 +99,7 @@ class RowPlan:
             rows = matrix.shape[0]
             return choose(rows <= _FEW_ROWS, 1, choose(rows <= _SOME_ROWS, 2, for_many_rows))
 
-        if not self.shelves_chunks:
+        if not self.chunks_in_shared:
             if is_fixed(vectors):
                 return self.threads, 8, 1
             return (self.threads, 4, chunks(4)) if self.aligned else (self.threads, 8, chunks(8))
@@ -137,18 +137,18 @@ class RowPlan:
     def launch_options(self, matrix: cute.Tensor, *columns: cute.Tensor | None) -> dict[str, Any]:
         """All that `launch` takes but the stream. `columns` are those that `Row` is given."""
         lanes, rows, blocks, chunks, slots = self.geometry(matrix)
-        shelves = chunks - 1 if self.shelves_chunks else 0
-        if self.shelves_columns(matrix):
-            shelves = sum(column is not None for column in columns)
+        stages = chunks - 1 if self.chunks_in_shared else 0
+        if self.columns_in_shared(matrix):
+            stages = sum(column is not None for column in columns)
         options = {
             "grid": (ceil_div(matrix.shape[0], rows), blocks, 1),
             "block": (lanes, rows, 1),
-            "smem": shelves * slots * lanes * rows * VECTOR_BYTES,
+            "smem": stages * slots * lanes * rows * VECTOR_BYTES,
             "use_pdl": pdl.available(),
         }
         if not is_fixed(lanes):
             options["max_number_threads"] = (self.threads, 1, 1)
-        elif lanes <= WARP and columns and not self.shelves_columns(matrix):
+        elif lanes <= WARP and columns and not self.columns_in_shared(matrix):
             # Aiming for a full SM, ptxas would save registers by loading the columns at their use.
             options["min_blocks_per_mp"] = 1
         if not is_fixed(blocks) or blocks > 1:  # Even a cluster of one halves the rate of launch.

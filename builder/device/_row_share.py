@@ -45,13 +45,13 @@ class RowShare:
             for slot in range(self._slots)
         ]
 
-    def _on_shelf(self, shelf: Number) -> list[cute.Tensor]:
+    def _in_shared(self, stage: Number) -> list[cute.Tensor]:
         """Room for a chunk in shared memory, which no other thread touches."""
         memory = cute.arch.get_dyn_smem(self._unit, alignment=VECTOR_BYTES)
         vectors = cute.make_tensor(memory, cute.make_layout((self._units, 1 << 16)))
         threads = self.geometry.lanes * self.geometry.rows
         return [
-            vectors[None, (shelf * self._slots + slot) * threads + self._thread]
+            vectors[None, (stage * self._slots + slot) * threads + self._thread]
             for slot in range(self._slots)
         ]
 
@@ -84,19 +84,19 @@ class RowShare:
     def store(self, held: cute.Tensor, row: cute.Tensor, chunk: Number) -> None:
         self._move(CopyUniversalOp(), chunk, self._in_registers(held), self._in_global(row, chunk))
 
-    def fetch(self, row: cute.Tensor, chunk: Number, shelf: Number, cached: bool = False) -> None:
-        """Straight to a shelf, as one `cp.async` group."""
+    def fetch(self, row: cute.Tensor, chunk: Number, stage: Number, cached: bool = False) -> None:
+        """Straight to a stage of shared memory, as one `cp.async` group."""
         op = cpasync.CopyG2SOp(LoadCacheMode.ALWAYS if cached else LoadCacheMode.GLOBAL)
-        self._move(op, chunk, self._in_global(row, chunk), self._on_shelf(shelf))
+        self._move(op, chunk, self._in_global(row, chunk), self._in_shared(stage))
         cute.arch.cp_async_commit_group()
 
     def prefetch(self, row: cute.Tensor, chunk: Number) -> None:
         for inside, vector in zip(self.inside(chunk), self._in_global(row, chunk), strict=True):
             when(inside, partial(cute.arch.prefetch, vector.iterator, cache_level="L2"))
 
-    def shelve(self, held: cute.Tensor, chunk: Number, shelf: Number) -> None:
-        self._move(CopyUniversalOp(), chunk, self._in_registers(held), self._on_shelf(shelf))
+    def to_shared(self, held: cute.Tensor, chunk: Number, stage: Number) -> None:
+        self._move(CopyUniversalOp(), chunk, self._in_registers(held), self._in_shared(stage))
 
-    def unshelve(self, shelf: Number, chunk: Number, held: cute.Tensor) -> cute.Tensor:
-        self._move(CopyUniversalOp(), chunk, self._on_shelf(shelf), self._in_registers(held))
+    def from_shared(self, stage: Number, chunk: Number, held: cute.Tensor) -> cute.Tensor:
+        self._move(CopyUniversalOp(), chunk, self._in_shared(stage), self._in_registers(held))
         return held

@@ -5,7 +5,8 @@ from typing import Any, TypeAlias, TypeVar, cast
 
 import cutlass
 from cutlass import Int32, cute
-from cutlass.cutlass_dsl import CuTeDSL
+
+from runtime._jit.dsl import traced_major
 
 Number: TypeAlias = int | Int32
 T = TypeVar("T")
@@ -89,4 +90,4 @@ def repeat(start: Number, stop: Number, body: Callable[[Number], None]) -> None:
 
 
 def is_hopper_or_later() -> bool:
-    return bool(CuTeDSL._get_dsl().get_arch_enum().major >= 9)
+    return traced_major() >= 9

@@ -1,7 +1,13 @@
 """One TMA descriptor for runs of rows of any length, each cut off at its own end.
 
-The descriptor says that the matrix has 2**30 rows, and a run is placed so that it ends with them.
-Two more axes cancel that displacement: what they leave over is a multiple of 2**64.
+The idea is Triton's ragged TMA. TMA cuts a tile off only at the end of an axis, so the descriptor
+claims R = 2**30 rows, and a run of n rows is placed so that it ends with them: its row r gets the
+coordinate R - n + r. Two more axes then move the address back to the run. With a pitch of p, their
+strides are 2**34 - p and p, and their coordinates R and `stop`. The offset in elements is
+
+    (R - n + r) p + R (2**34 - p) + stop p  =  (start + r) p + 2**64
+
+and the 2**64 vanishes, since addresses wrap.
 """
 
 from typing import Any

@@ -99,7 +99,7 @@ class Row:
         self._plan, self._statistic = plan, statistic
         self._share = share = RowShare(plan, x)
         self._columns = [column for column in columns if column is not None]
-        self._shelves_columns = plan.shelves_columns(x)
+        self._columns_in_shared = plan.columns_in_shared(x)
         self.index = share.row
         self.is_leader = Boolean(share.exists) & (share.first == 0)
         self._source = x[self.index, None]
@@ -116,26 +116,28 @@ class Row:
             self._share.prefetch(column, chunk)
 
     def _ask_for_first_columns(self) -> None:
-        if not self._shelves_columns:
+        if not self._columns_in_shared:
             self._held_columns = self._load_columns(0)
             # `rewrite` would wait for memory again at each later chunk. One row asks for all.
             asks = is_hopper_or_later() and self.index == 0  # NVVM refuses a prefetch on sm_80.
             when(asks, partial(repeat, 1, self._share.chunks, self._prefetch_columns))
             return
-        for shelf, column in enumerate(self._columns):
-            self._share.fetch(column, 0, shelf, cached=True)
+        for stage, column in enumerate(self._columns):
+            self._share.fetch(column, 0, stage, cached=True)
 
     def _first_columns(self) -> list[cute.Tensor]:
-        if not self._shelves_columns:
+        if not self._columns_in_shared:
             return self._held_columns
         cute.arch.cp_async_wait_group(0)
         share = self._share
-        return [share.unshelve(shelf, 0, share.fragment()) for shelf in range(len(self._columns))]
+        return [
+            share.from_shared(stage, 0, share.fragment()) for stage in range(len(self._columns))
+        ]
 
     def _later_chunk(self, chunk: Number) -> cute.Tensor:
         held = self._share.fragment(self._statistic.padding)
-        if self._plan.shelves_chunks:
-            return self._share.unshelve(chunk - 1, chunk, held)
+        if self._plan.chunks_in_shared:
+            return self._share.from_shared(chunk - 1, chunk, held)
         return self._share.load(self._source, chunk, held)
 
     def _adder(self, residual: cute.Tensor, total: cute.Tensor) -> Callable[..., None]:
@@ -166,13 +168,13 @@ class Row:
         """
         if (residual is None) != (residual_out is None):
             raise TypeError("residual and residual_out go together, but only one was given")
-        share, source, shelves = self._share, self._source, self._plan.shelves_chunks
+        share, source, in_shared = self._share, self._source, self._plan.chunks_in_shared
         if early_columns:
             self._ask_for_first_columns()
         pdl.wait()
         pdl.release()
         self._first = share.load(source, 0, share.fragment(self._statistic.padding))
-        if shelves:
+        if in_shared:
             repeat(1, share.chunks, lambda chunk: share.fetch(source, chunk, chunk - 1))
         if not early_columns:
             self._ask_for_first_columns()
@@ -185,12 +187,12 @@ class Row:
         self._kept = keep(share.values(self._first), self.first_statistic) if keep else None
 
         def take_in(chunk: Number, values: Values) -> Values:
-            if shelves:
+            if in_shared:
                 _await_all_but(share.chunks - 1 - chunk)
             held = self._later_chunk(chunk)
             if add is not None:
                 add(held, chunk)
-                when(shelves, partial(share.shelve, held, chunk, chunk - 1))
+                when(in_shared, partial(share.to_shared, held, chunk, chunk - 1))
             return self._statistic.reduction.combine(values, self._measure(held, chunk))
 
         values = fold(1, share.chunks, take_in, self.first_statistic)

@@ -30,7 +30,7 @@ def allocate(allocator: Any, dtype: Any, layout: cute.ComposedLayout) -> cute.Te
 
 
 def _position_independent(tile: cute.Tensor) -> cute.Tensor:
-    """The swizzle moved from the address to the layout, where the compiler can fold it."""
+    """Moves the swizzle from the address to the layout, where it folds. The idea is quack's."""
     in_bytes, dtype = tile.iterator.type.swizzle_type, tile.element_type
     element_bits = (dtype.width // 8).bit_length() - 1
     swizzle = cute.make_swizzle(

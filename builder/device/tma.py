@@ -7,9 +7,9 @@ A host function makes the maps and passes them to its kernel. There, a whole war
 from typing import Any, TypeAlias
 
 from cutlass import Int16, Int32, Int64, cute, pipeline
-from cutlass._mlir import ir
-from cutlass._mlir.dialects import cute_nvgpu
 from cutlass.cute.nvgpu import cpasync
+
+from runtime._jit.dsl import tma_descriptor_address
 
 from ._tracing import WARP
 
@@ -91,9 +91,7 @@ def store(tensor_map: Map, corner: tuple[Any, ...], shared: cute.Tensor) -> None
 
 def descriptor_address(tensor_map: Map) -> cute.Pointer:
     """Where the map's 128-byte descriptor is, as a generic address."""
-    pointer = ir.Type.parse("!cute.ptr<!cute_nvgpu.tma_descriptor_tiled, generic, align<64>>")
-    executable = cute_nvgpu.atom_make_exec_tma(tensor_map.atom._trait.value)
-    return cute_nvgpu.get_tma_desc_addr(pointer, executable)
+    return tma_descriptor_address(tensor_map.atom)
 
 
 def make_pipeline(

@@ -1,13 +1,14 @@
-"""Say whether a bundle takes every call in a file, on a GPU that need not be present."""
+"""The `covers` command."""
 
 import argparse
 import textwrap
 from typing import Any
 
+from .._arguments.call_file import RecordedCall, read_calls
 from .._bundle import Bundle
-from .._calls import RecordedCall, read_calls
-from .._device import FACTS, Device
-from .._errors import BundleError, CallError, DeviceError, UnknownKernelError
+from .._console import add_json, positive, print_json
+from .._errors import BundleError, CallError, DeviceError, UnknownKernelError, UsageError
+from .._formats.device import FACTS, Device
 from . import options
 
 
@@ -15,7 +16,7 @@ def _cluster_count(text: str) -> tuple[int, int]:
     size, equals, count = text.partition("=")
     if not equals:
         raise argparse.ArgumentTypeError(f"expected SIZE=COUNT, such as 2=66; got '{text}'")
-    return options.positive(size), options.positive(count)
+    return positive(size), positive(count)
 
 
 def configure(parser: argparse.ArgumentParser) -> None:
@@ -23,11 +24,12 @@ def configure(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("calls", help="a file of calls")
     parser.add_argument("--device", required=True, metavar="TARGET", help="such as sm_90")
     facts = parser.add_argument_group("facts about the device, for the kernels that read them")
-    facts.add_argument("--sm-count", type=options.positive, metavar="N")
-    facts.add_argument("--l2-bytes", type=options.positive, metavar="N")
+    facts.add_argument("--sm-count", type=positive, metavar="N")
+    facts.add_argument("--l2-bytes", type=positive, metavar="N")
     facts.add_argument(
         "--active-clusters", action="append", default=[], type=_cluster_count, metavar="SIZE=COUNT"
     )
+    add_json(parser)
 
 
 def _judge(bundle: Bundle, call: RecordedCall, device: Device) -> dict[str, Any]:
@@ -38,7 +40,7 @@ def _judge(bundle: Bundle, call: RecordedCall, device: Device) -> dict[str, Any]
     except (CallError, DeviceError, UnknownKernelError) as error:
         for fact in FACTS:
             if f"device's {fact}," in str(error):
-                raise options.UsageError(
+                raise UsageError(
                     f"{call.where}: {call.kernel} depends on the device's {fact}. "
                     f"Pass --{fact.replace('_', '-')}."
                 ) from None
@@ -55,14 +57,14 @@ def run(args: argparse.Namespace) -> int:
             active_clusters=dict(args.active_clusters),
         )
     except CallError as error:
-        raise options.UsageError(f"--{error}") from None
+        raise UsageError(f"--{error}") from None
     bundle = options.open_bundle(args.bundle)
     calls = [_judge(bundle, call, device) for call in read_calls(args.calls)]
     if not calls:  # A recording that failed must not pass for full coverage.
         raise BundleError(f"{args.calls}: expected at least one call, found none.")
     misses = [call for call in calls if not call["covered"]]
     if args.json:
-        options.print_json({"device": str(device), "covered": not misses, "calls": calls})
+        print_json({"device": str(device), "covered": not misses, "calls": calls})
     else:
         for miss in misses:
             print(f"{miss['where']}:\n{textwrap.indent(miss['reason'], '  ')}")

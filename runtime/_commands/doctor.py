@@ -1,4 +1,4 @@
-"""Check the launcher, the driver, each GPU and a bundle, and say what to do about any fault."""
+"""The `doctor` command."""
 
 import argparse
 import contextlib
@@ -10,11 +10,14 @@ from typing import NamedTuple
 
 from .. import __version__, _extension
 from .._bundle import Bundle
-from .._contexts import describe_ordinal
-from .._device import Device
-from .._driver import driver
-from .._errors import DeviceError, Error, listed
-from .._settings import Settings
+from .._console import add_json, counted, print_json
+from .._cuda.contexts import describe_ordinal
+from .._cuda.driver import driver
+from .._cuda.settings import Settings
+from .._errors import DeviceError, Error, UsageError, listed
+from .._formats.device import Device
+from .._formats.schema import to_data
+from .._kernel import dispatcher_of
 from .._tuner.cases import has_rivals
 from . import options
 from .verify import Audit
@@ -77,10 +80,10 @@ class _Examination:
             store = options.find_store(name)
             audit = Audit(store)
             if problems := audit.problems:
-                more = " `python -m runtime verify` lists the rest." if problems[1:] else ""
+                more = " `cubinet verify` lists the rest." if problems[1:] else ""
                 raise Error(problems[0] + more)
-            self.note("bundle", f"{options.counted(audit.variants, 'variant')}, {store.digest}")
-            return Bundle(store, None, tuning, True, "python")
+            self.note("bundle", f"{counted(audit.variants, 'variant')}, {store.digest}")
+            return Bundle(store, tuning=tuning, pdl=True, evaluator="python")
         return None
 
     def fit(self, bundle: Bundle, ordinal: int, device: Device) -> None:
@@ -88,32 +91,35 @@ class _Examination:
         runnable = [
             kernel
             for kernel in bundle.values()
-            if any(target.runs_on(device.capability) for target in kernel._family.indexes)
+            if any(
+                target.runs_on(device.capability) for target in dispatcher_of(kernel).family.indexes
+            )
         ]
         with self.checking(check):
             bundle.preload(ordinal)
-            self.note(check, f"loaded {options.counted(len(runnable), 'kernel')}")
+            self.note(check, f"loaded {counted(len(runnable), 'kernel')}")
             if others := [name for name, kernel in bundle.items() if kernel not in runnable]:
                 remedy = "Add this GPU to their `targets` if you call them."
                 self.note(check, f"not built for {device}: {listed(others)}. {remedy}", "warning")
             untuned = [
-                kernel.name
-                for kernel in runnable
-                if has_rivals(kernel) and not bundle._settings.preferences(kernel.name, device.name)
+                kernel.family.name
+                for kernel in map(dispatcher_of, runnable)
+                if has_rivals(kernel) and not kernel.preferences(device)
             ]
             if untuned:
-                remedy = "`python -m runtime tune` may make them faster."
+                remedy = "`cubinet tune` may make them faster."
                 self.note(check, f"not tuned for it: {listed(untuned)}. {remedy}", "warning")
 
 
 def configure(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("bundle", nargs="?", help=options.BUNDLE_HELP)
     parser.add_argument("--table", help="a tuning table to check in place of the bundle's own")
+    add_json(parser)
 
 
 def run(args: argparse.Namespace) -> int:
     if args.table and args.bundle is None:
-        raise options.UsageError("--table: name the bundle that it belongs to.")
+        raise UsageError("--table: name the bundle that it belongs to.")
     examination = _Examination()
     examination.launcher()
     devices = examination.devices()
@@ -124,7 +130,7 @@ def run(args: argparse.Namespace) -> int:
             examination.fit(bundle, ordinal, devices[ordinal])
     healthy = all(finding.status != "failed" for finding in examination.findings)
     if args.json:
-        options.print_json({"ok": healthy, "checks": examination.findings})
+        print_json({"ok": healthy, "checks": to_data(examination.findings)})
     else:
         for check, status, detail in examination.findings:
             print(f"{status:8} {check}: {detail}")

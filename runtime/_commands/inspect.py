@@ -1,4 +1,4 @@
-"""Show what a bundle holds, or list the installed bundles."""
+"""The `inspect` command."""
 
 import argparse
 import collections
@@ -6,13 +6,16 @@ import textwrap
 from collections.abc import Iterable, Sequence
 from typing import Any
 
+from .._arguments.binding import usage
 from .._bundle import Bundle
-from .._call import usage
-from .._family import Variant
-from .._kernel import Kernel
-from .._packages import installed
-from .._tables import format_table
-from .._tuning import read_table
+from .._console import add_json, counted, format_table, print_json
+from .._errors import UsageError
+from .._formats.family import StoredVariant
+from .._formats.schema import to_data
+from .._formats.store import Store
+from .._formats.tuning_table import shipped_winners
+from .._formats.wheels import installed
+from .._kernel import Kernel, dispatcher_of
 from . import options
 from .listing import plan_lines, signature_lines
 
@@ -24,26 +27,23 @@ def configure(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("bundle", nargs="?", help=options.BUNDLE_HELP)
     options.add_subset(parser)
     parser.add_argument("--plan", action="store_true", help="also list each variant's launch plan")
+    add_json(parser)
 
 
-def _tuning(bundle: Bundle) -> list[dict[str, Any]]:
-    store = bundle._store
-    if not store.manifest.tuning:
-        return []
-    entries = store.parse("tuning", store.manifest.tuning, read_table).entries
-    counts = collections.Counter((entry.kernel, entry.gpu) for entry in entries)
+def _tuning(store: Store) -> list[dict[str, Any]]:
+    counts = collections.Counter((entry.kernel, entry.gpu) for entry in shipped_winners(store))
     return [{"kernel": kernel, "gpu": gpu, "entries": n} for (kernel, gpu), n in counts.items()]
 
 
-def _variant_report(variant: Variant, with_plan: bool) -> dict[str, Any]:
-    plan = variant._plan
+def _variant_report(variant: StoredVariant, with_plan: bool) -> dict[str, Any]:
+    plan = variant.plan
     return {
-        "params": variant.params,
-        "target": variant.target,
+        "params": variant.entry.params,
+        "target": str(variant.target),
         "hash": variant.hash,
-        "assumes": variant._entry.assumes,
-        "cubin": variant._entry.cubin,
-        "cubin_bytes": len(variant._read_cubin()),
+        "assumes": variant.entry.assumes,
+        "cubin": variant.entry.cubin,
+        "cubin_bytes": len(variant.read_cubin()),
         "signature": plan.signature,
         "functions": plan.functions,
         "coverage": plan.coverage,
@@ -52,14 +52,14 @@ def _variant_report(variant: Variant, with_plan: bool) -> dict[str, Any]:
 
 
 def _kernel_report(kernel: Kernel, with_plans: bool) -> dict[str, Any]:
-    family = kernel._family
+    family, variants = dispatcher_of(kernel).family, dispatcher_of(kernel).variants()
     return {
         "name": kernel.name,
         "spec": family.interface.spec,
         "arguments": family.interface.arguments,
         "axes": family.interface.axes,
         "provenance": {str(target): index.provenance for target, index in family.indexes.items()},
-        "variants": [_variant_report(variant, with_plans) for variant in kernel.variants],
+        "variants": [_variant_report(variant, with_plans) for variant in variants],
     }
 
 
@@ -67,8 +67,8 @@ def _show(lines: Iterable[str], indent: int) -> None:
     print(textwrap.indent("\n".join(lines), " " * indent))
 
 
-def _resources(variant: Variant) -> list[object]:
-    functions, coverage = variant._plan.functions, variant._plan.coverage
+def _resources(variant: StoredVariant) -> list[object]:
+    functions, coverage = variant.plan.functions, variant.plan.coverage
     shared = max(
         (f.static_shared_bytes + (f.dynamic_shared_bytes or 0) for f in functions), default=0
     )
@@ -77,20 +77,20 @@ def _resources(variant: Variant) -> list[object]:
         max((function.registers for function in functions), default=0),
         max((function.local_bytes for function in functions), default=0),
         f"{shared}+" if grows else shared,
-        len(variant._read_cubin()),
+        len(variant.read_cubin()),
         coverage.samples,
         f"{coverage.reached}/{coverage.branches}",
     ]
 
 
-def _show_variants(kernel: Kernel, variants: Sequence[Variant]) -> None:
+def _show_variants(kernel: Kernel, variants: Sequence[StoredVariant]) -> None:
     signatures: dict[tuple[str, ...], int] = {}
     axes, rows = options.axis_names(kernel), []
     for variant in variants:
-        lines = signature_lines(variant._plan.signature, kernel._family.leaf_kinds)
-        lines += [f"assumes {fact} = {value}" for fact, value in variant._entry.assumes.items()]
+        lines = signature_lines(variant.plan.signature, variant.family.leaf_kinds)
+        lines += [f"assumes {fact} = {value}" for fact, value in variant.entry.assumes.items()]
         number = signatures.setdefault(tuple(lines), len(signatures) + 1)
-        params = [variant._entry.params[axis] for axis in axes]
+        params = [variant.entry.params[axis] for axis in axes]
         rows.append([variant.hash[:12], variant.target, *params, *_resources(variant), number])
     _show([format_table(["variant", "target", *axes, *_COLUMNS], rows)], 2)
     for signature, number in signatures.items():
@@ -98,9 +98,9 @@ def _show_variants(kernel: Kernel, variants: Sequence[Variant]) -> None:
 
 
 def _show_kernel(kernel: Kernel, with_plans: bool) -> None:
-    family, variants = kernel._family, kernel.variants
+    family, variants = dispatcher_of(kernel).family, dispatcher_of(kernel).variants()
     print(f"\n{usage(kernel.name, family.interface.arguments)}")
-    lines = [f"{options.counted(len(variants), 'variant')} from {family.interface.spec}"]
+    lines = [f"{counted(len(variants), 'variant')} from {family.interface.spec}"]
     for target, index in family.indexes.items():
         compiler, cuda, builder, sources = index.provenance
         lines.append(
@@ -114,15 +114,15 @@ def _show_kernel(kernel: Kernel, with_plans: bool) -> None:
     _show_variants(kernel, variants)
     for variant in variants if with_plans else ():
         _show([f"plan of {variant}:"], 2)
-        _show(plan_lines(variant._plan), 4)
+        _show(plan_lines(variant.plan), 4)
 
 
 def _list_installed(args: argparse.Namespace) -> None:
     if args.only or args.select or args.plan:
-        raise options.UsageError("--only, --select and --plan need a bundle.")
+        raise UsageError("--only, --select and --plan need a bundle.")
     bundles = {name: [str(folder) for folder in group] for name, group in installed().items()}
     if args.json:
-        options.print_json({"installed": bundles})
+        print_json({"installed": bundles})
     elif bundles:
         rows = [(name, folder) for name, group in bundles.items() for folder in group]
         print(format_table(["bundle", "folder"], rows))
@@ -134,22 +134,21 @@ def run(args: argparse.Namespace) -> int:
     if args.bundle is None:
         _list_installed(args)
         return 0
-    bundle = options.open_bundle(args.bundle)
-    kernels, tuning = options.chosen_kernels(bundle, args), _tuning(bundle)
+    store = options.find_store(args.bundle)
+    bundle = Bundle(store)
+    kernels, tuning = options.chosen_kernels(bundle, args), _tuning(store)
     if args.json:
-        options.print_json(
+        print_json(
             {
                 "digest": bundle.digest,
                 "tuning": tuning,
-                "kernels": [_kernel_report(kernel, args.plan) for kernel in kernels],
+                "kernels": [to_data(_kernel_report(kernel, args.plan)) for kernel in kernels],
             }
         )
         return 0
-    print(f"{args.bundle}: {options.counted(len(bundle), 'kernel')}, {bundle.digest}")
+    print(f"{args.bundle}: {counted(len(bundle), 'kernel')}, {bundle.digest}")
     for row in tuning:
-        print(
-            f"tuned: {row['kernel']} on {row['gpu']}, at {options.counted(row['entries'], 'size')}"
-        )
+        print(f"tuned: {row['kernel']} on {row['gpu']}, at {counted(row['entries'], 'size')}")
     for kernel in kernels:
         _show_kernel(kernel, args.plan)
     return 0

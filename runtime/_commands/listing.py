@@ -2,9 +2,9 @@
 
 from collections.abc import Iterator, Sequence
 
-from .._operations import FLOAT_FORMATS, OPERATIONS, bits_to_float, signed
-from .._plan import ATTRIBUTES, TENSOR_MAP_WORDS, Function, Instruction, Plan, Program, Site
-from .._signature import MAX_NARROW_SPAN, Signature
+from .._formats.operations import FLOAT_FORMATS, OPERATIONS, bits_to_float, signed
+from .._formats.plan import ATTRIBUTES, TENSOR_MAP_WORDS, Function, Instruction, Plan, Program, Site
+from .._formats.signature import MAX_NARROW_SPAN, Signature
 
 _CONVERSIONS = ("sitofp", "uitofp", "fptrunc")  # Their operand is not of their type.
 _BYTES_TO_SHOW = 32

@@ -5,34 +5,17 @@ import contextlib
 import fnmatch
 import json
 import os
-import sys
 from collections.abc import Iterable
 from typing import Any
 
 from .._bundle import Bundle
-from .._errors import CallError, Error, did_you_mean, listed
-from .._kernel import Kernel
-from .._packages import open_package
-from .._schema import to_data
-from .._store import MANIFEST, Store, open_store
+from .._console import add_only
+from .._errors import CallError, Error, UsageError, did_you_mean, listed
+from .._formats.store import MANIFEST, Store, open_store
+from .._formats.wheels import open_package
+from .._kernel import Kernel, dispatcher_of
 
 BUNDLE_HELP = "a bundle's folder, or an installed bundle's name"
-
-
-class UsageError(Error):
-    """The command line is wrong."""
-
-
-def say(text: str) -> None:
-    print(text, file=sys.stderr)
-
-
-def print_json(report: Any) -> None:
-    print(json.dumps(to_data(report), indent=1))
-
-
-def counted(number: int, noun: str) -> str:
-    return f"{number} {noun}{'s' * (number != 1)}"
 
 
 def find_store(name: str) -> Store:
@@ -46,13 +29,7 @@ def find_store(name: str) -> Store:
 
 
 def open_bundle(name: str) -> Bundle:
-    return Bundle(find_store(name), None, None, None, None)
-
-
-def positive(text: str) -> int:
-    if not (text.isdecimal() and len(text) < 12 and 0 < int(text) < 1 << 31):
-        raise argparse.ArgumentTypeError(f"expected a whole number from 1, got '{text}'")
-    return int(text)
+    return Bundle(find_store(name))
 
 
 def _axis_value(text: str) -> tuple[str, list[Any]]:
@@ -64,17 +41,6 @@ def _axis_value(text: str) -> tuple[str, list[Any]]:
         with contextlib.suppress(ValueError, RecursionError):
             return axis, [json.loads(spelling), word]
     return axis, [word]
-
-
-def add_only(parser: argparse.ArgumentParser) -> None:
-    parser.add_argument(
-        "--only",
-        action="extend",
-        default=[],
-        type=lambda text: text.split(","),
-        metavar="NAME",
-        help="only these kernels; may be repeated, and may hold * and ?",
-    )
 
 
 def add_subset(parser: argparse.ArgumentParser) -> None:
@@ -90,7 +56,7 @@ def add_subset(parser: argparse.ArgumentParser) -> None:
 
 
 def axis_names(kernel: Kernel) -> list[str]:
-    return [axis.name for axis in kernel._family.interface.axes]
+    return [axis.name for axis in dispatcher_of(kernel).family.interface.axes]
 
 
 def _select(kernel: Kernel, axis: str, readings: Iterable[Any]) -> Kernel:

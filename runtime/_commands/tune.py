@@ -1,4 +1,4 @@
-"""Time the variants that differ only in speed on this GPU, and write a table of the winners."""
+"""The `tune` command."""
 
 import argparse
 import runpy
@@ -8,17 +8,18 @@ from collections.abc import Callable, Iterable, Iterator, Sequence
 from pathlib import Path
 from typing import Any
 
-from .._calls import RecordedCall, read_calls
-from .._contexts import Context, find_context
-from .._errors import CallError, DeviceError, Error, did_you_mean, listed
-from .._kernel import Kernel
+from .._arguments.call_file import RecordedCall, read_calls
+from .._console import add_json, counted, print_json, say, warn
+from .._cuda.contexts import Context, find_context
+from .._errors import CallError, DeviceError, Error, UsageError, did_you_mean, listed
+from .._kernel import Kernel, dispatcher_of, settings_of
 from .._tuner import cases
 from .._tuner.agreement import Tolerance
-from .._tuner.contest import Result, check_tolerance, describe, run_contest
+from .._tuner.measure import Measurement, check_tolerance, describe, measure_cases, settings
 from .._tuner.sizes import size_names
 from .._tuner.table import check_table, update_table
+from .._tuner.trial import Case
 from . import options
-from .options import UsageError, say
 
 
 def _size(text: str) -> tuple[str, list[int]]:
@@ -51,13 +52,14 @@ def configure(parser: argparse.ArgumentParser) -> None:
     options.add_subset(parser)
     parser.add_argument("--rtol", type=float, help="how far outputs may differ, relatively")
     parser.add_argument("--atol", type=float, help="and absolutely")
+    add_json(parser)
 
 
 def _sizes(pairs: Iterable[tuple[str, list[int]]], kernels: list[Kernel]) -> dict[str, list[int]]:
     sizes: dict[str, list[int]] = {}
     for name, numbers in pairs:
         sizes[name] = list(dict.fromkeys(sizes.get(name, []) + numbers))
-    signatures = (variant._plan.signature for kernel in kernels for variant in kernel.variants)
+    signatures = (v.plan.signature for kernel in kernels for v in dispatcher_of(kernel).variants())
     known = dict.fromkeys(name for signature in signatures for name in size_names(signature))
     for name in sizes:
         if name not in known:
@@ -102,40 +104,39 @@ def _load_inputs(reference: str) -> Callable[[Kernel], Iterator[Any]]:
     return inputs
 
 
-def _recorded(
-    kernel: Kernel, calls: Sequence[RecordedCall], context: Context
-) -> list[cases.Placed]:
+def _recorded(kernel: Kernel, calls: Sequence[RecordedCall], context: Context) -> list[Case]:
     found = {}
     for call in calls:
         if call.kernel == kernel.name:
             try:
-                placed = cases.from_record(kernel.select(**call.select), call.args, context)
+                selected = dispatcher_of(kernel).narrowed(call.select)
+                case = cases.from_record(selected, call.args, context)
             except cases.NeedsInputs:
                 raise
             except CallError as error:
-                say(f"warning: {call.where}: skipped. {str(error).splitlines()[0]}")
+                warn(f"{call.where}: skipped. {str(error).splitlines()[0]}")
             else:
-                found[cases.identity(placed[0])] = placed
+                found[cases.identity(case)] = case
     return list(found.values())
 
 
 def _source(
     args: argparse.Namespace, kernels: list[Kernel], tolerance: Tolerance
-) -> Callable[[Kernel], Iterable[cases.Placed]]:
+) -> Callable[[Kernel], Iterable[Case]]:
     """A function from a kernel to its cases. It reads what it can before the GPU is touched."""
     if args.inputs:
         inputs = _load_inputs(args.inputs)
-        return lambda kernel: cases.from_inputs(kernel, inputs(kernel), tolerance)
+        return lambda kernel: cases.from_inputs(dispatcher_of(kernel), inputs(kernel), tolerance)
     if args.calls:
         calls = read_calls(args.calls)
         return lambda kernel: _recorded(kernel, calls, find_context(None))
     sizes = _sizes(args.size, kernels)
-    return lambda kernel: cases.from_sizes(kernel, sizes, find_context(None))
+    return lambda kernel: cases.from_sizes(dispatcher_of(kernel), sizes, find_context(None))
 
 
-def _result_report(result: Result) -> dict[str, Any]:
+def _result_report(result: Measurement) -> dict[str, Any]:
     return {
-        "kernel": result.variants[0]._family.name,
+        "kernel": result.variants[0].family.name,
         "gpu": result.gpu,
         "sizes": result.sizes,
         "winner": result.winner and result.winner.hash,
@@ -143,8 +144,8 @@ def _result_report(result: Result) -> dict[str, Any]:
         "variants": [
             {
                 "hash": variant.hash,
-                "params": variant.params,
-                "target": variant.target,
+                "params": variant.entry.params,
+                "target": str(variant.target),
                 "microseconds": result.microseconds.get(variant),
                 "rejected": result.rejected.get(variant),
             }
@@ -153,11 +154,10 @@ def _result_report(result: Result) -> dict[str, Any]:
     }
 
 
-def _show(result: Result) -> None:
+def _show(result: Measurement) -> None:
     print(describe(result) + (f": {result.problem}." if result.problem else ""))
-    tuned = [a.name for a in result.variants[0]._family.interface.axes if a.role == "tune"]
     for variant in result.variants:
-        label = " ".join([variant.target, *(f"{a}={variant._entry.params[a]}" for a in tuned)])
+        label = " ".join([str(variant.target), *settings(variant, tuned=True)])
         if variant in result.rejected:
             print(f"  {'rejected':>12}  {label}: {result.rejected[variant]}")
         elif variant in result.microseconds:
@@ -171,21 +171,21 @@ def run(args: argparse.Namespace) -> int:
     except CallError as error:
         raise UsageError(f"--{error}") from None
     chosen = options.chosen_kernels(options.open_bundle(args.bundle), args)
-    if not (kernels := list(filter(cases.has_rivals, chosen))):
+    if not (kernels := [kernel for kernel in chosen if cases.has_rivals(dispatcher_of(kernel))]):
         names = listed(kernel.name for kernel in chosen)
         raise Error(f"Nothing to tune: no two variants of {names} differ only in `tune` axes.")
     table = check_table(args.table)
     source = _source(args, kernels, tolerance)
     find_context(None)  # With no GPU, that is the one error to give.
-    results: list[Result] = []
+    results: list[Measurement] = []
     skipped: dict[str, str] = {}
     for kernel in kernels:
         try:
-            found = run_contest(kernel, source(kernel), tolerance, say)
+            found = measure_cases(source(kernel), tolerance, settings_of(kernel).pdl, say)
         except (CallError, DeviceError) as error:
             skipped[kernel.name] = str(error).removeprefix(f"{kernel.name}: ")
         else:
-            update_table(table, kernel, found)
+            update_table(table, dispatcher_of(kernel).family, found)
             results += found
             if not found:
                 skipped[kernel.name] = "it was given no call that launches anything."
@@ -194,10 +194,10 @@ def run(args: argparse.Namespace) -> int:
         say(f"{'error' if args.only or not won else 'warning'}: {name} was not tuned: {reason}")
     if args.json:
         reports = [_result_report(result) for result in results]
-        options.print_json({"table": str(table), "results": reports, "skipped": skipped})
+        print_json({"table": str(table), "results": reports, "skipped": skipped})
     else:
         for result in results:
             _show(result)
-        print(f"{args.table}: {options.counted(won, 'winner')} recorded")
+        print(f"{args.table}: {counted(won, 'winner')} recorded")
     disputed = any(result.rejected or result.problem for result in results)
     return 1 if disputed or not won or (args.only and skipped) else 0

@@ -1,15 +1,18 @@
-"""Check the hash and the form of every file in a bundle."""
+"""The `verify` command."""
 
 import argparse
 import contextlib
 from collections.abc import Iterator
 
+from .._console import add_json, counted, print_json, say
 from .._errors import BundleError
-from .._family import Family
-from .._index import Branch
-from .._store import Store, file_name
-from .._targets import Target, find_target
-from .._tuning import read_table
+from .._formats.family import Family, StoredVariant
+from .._formats.hashing import hash_of_behaviour
+from .._formats.index import Branch
+from .._formats.schema import require
+from .._formats.store import Store, file_name
+from .._formats.targets import Target, find_target
+from .._formats.tuning_table import read_table
 from . import options
 
 
@@ -20,6 +23,12 @@ class _OneTarget(Store):
         vars(self).update(vars(store), read=store.read)
         digest = store.manifest.kernels[kernel][target]
         self.manifest = store.manifest._replace(kernels={kernel: {target: digest}})
+
+
+def _check_hash(variant: StoredVariant) -> None:
+    actual, stored = hash_of_behaviour(variant.plan, variant.entry.cubin), variant.entry.hash
+    with variant.family.store.blaming("index", variant.family.digests[variant.target]):
+        require(stored in (None, actual), f"the hash {actual} for {variant}", stored)
 
 
 class Audit:
@@ -64,14 +73,15 @@ class Audit:
         self.files.add(file_name("index", family.digests[target]))
         for variant in family.walk(target, is_whole):
             self.variants += 1
-            with self._noting("plans", variant._entry.plan):
-                _ = variant._plan
-            with self._noting("cubins", variant._entry.cubin):
-                variant._read_cubin()
+            with self._noting("plans", variant.entry.plan):
+                _check_hash(variant)
+            with self._noting("cubins", variant.entry.cubin):
+                variant.read_cubin()
 
 
 def configure(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("bundle", help=options.BUNDLE_HELP)
+    add_json(parser)
 
 
 def run(args: argparse.Namespace) -> int:
@@ -85,11 +95,11 @@ def run(args: argparse.Namespace) -> int:
         files = len(audit.files) + 1  # the manifest
     if args.json:
         counts = {"files": files, "variants": variants}
-        options.print_json({"ok": not problems, "digest": digest, **counts, "problems": problems})
+        print_json({"ok": not problems, "digest": digest, **counts, "problems": problems})
     elif problems:
         for problem in problems:
-            options.say(f"error: {problem}")
-        print(f"{args.bundle}: {options.counted(len(problems), 'problem')}")
+            say(f"error: {problem}")
+        print(f"{args.bundle}: {counted(len(problems), 'problem')}")
     else:
         print(f"{args.bundle}: {files} files of {variants} variants are whole; {digest}")
     return 1 if problems else 0

@@ -6,8 +6,8 @@ import operator
 from collections.abc import Iterator, Sequence
 from typing import NamedTuple
 
-from .._dtypes import DTYPES
-from .._family import Variant
+from .._formats.dtypes import DTYPES
+from .._formats.family import StoredVariant
 from .elements import decode, element_bytes
 
 _CHUNK = 1024  # elements
@@ -50,8 +50,8 @@ Outputs = dict[str, Elements]
 
 
 class Verdict(NamedTuple):
-    accepted: list[Variant]
-    rejected: dict[Variant, str]
+    accepted: list[StoredVariant]
+    rejected: dict[StoredVariant, str]
     problem: str  # why nothing was accepted, where no variant can be blamed
 
 
@@ -110,9 +110,11 @@ class Vote:
     def __init__(self, tolerance: Tolerance, expected: Outputs | None) -> None:
         self._tolerance = tolerance
         self._trusted = expected is not None
-        self._camps: list[tuple[Outputs, list[Variant]]] = [(expected, [])] if expected else []
+        self._camps: list[tuple[Outputs, list[StoredVariant]]] = (
+            [(expected, [])] if expected else []
+        )
 
-    def add(self, variant: Variant, outputs: Outputs) -> None:
+    def add(self, variant: StoredVariant, outputs: Outputs) -> None:
         for reference, members in self._camps:
             if not difference(outputs, reference, self._tolerance):
                 members.append(variant)
@@ -143,12 +145,12 @@ class Vote:
         if not _has_a_number(reference):
             return Verdict([], {}, "no output holds a finite number to compare. Supply inputs")
         source = "the expected outputs" if self._trusted else _named(accepted)
-        rejected: dict[Variant, str] = {}
+        rejected: dict[StoredVariant, str] = {}
         for outputs, members in self._camps[:leader] + self._camps[leader + 1 :]:
             found = difference(outputs, reference, self._tolerance) or "at the tolerance's edge"
             rejected |= dict.fromkeys(members, f"it disagrees with {source}: {found}")
         return Verdict(accepted, rejected, "")
 
 
-def _named(variants: Sequence[Variant]) -> str:
+def _named(variants: Sequence[StoredVariant]) -> str:
     return str(variants[0]) + (f" and {len(variants) - 1} more" if variants[1:] else "")

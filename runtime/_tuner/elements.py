@@ -7,9 +7,9 @@ import random
 import struct
 from collections.abc import Sequence
 
-from .._dtypes import DTYPES
-from .._operations import bits_to_float, float_to_bits
-from .._tensor import Tensor
+from .._arguments.tensor import Tensor
+from .._formats.dtypes import DTYPES
+from .._formats.operations import bits_to_float, float_to_bits
 
 _PERIOD = 16381  # a prime, so that no row or tile lines up with the repeats
 _FORMATS = {

@@ -5,15 +5,16 @@ import math
 import re
 from collections.abc import Iterator, Mapping, Sequence
 
-from .._calls import SOME_ADDRESS
-from .._dispatch import Place, evaluate
-from .._dtypes import DTYPES
+from .._arguments.call_file import SOME_ADDRESS
+from .._arguments.tensor import Tensor, Value
+from .._dispatch.evaluation import evaluate
+from .._dispatch.gpu import Gpu
 from .._errors import CallError, Refusal, listed
-from .._family import Variant
-from .._signature import Signature, TensorRule
-from .._tensor import Tensor, Value
+from .._formats.dtypes import DTYPES
+from .._formats.family import StoredVariant
+from .._formats.signature import Signature, TensorRule
 
-_DERIVED = "which the spec derives"
+_DERIVED = "which the spec derives"  # as stored plans word it, so the builder must keep to it
 _DERIVED_VALUE = re.compile(rf"expected (\d+), {_DERIVED}")
 
 
@@ -60,9 +61,9 @@ def _tensor(rule: TensorRule, signature: Signature, known: dict[str, int]) -> Te
     return Tensor(SOME_ADDRESS, rule.dtype, shape, [stride or 0 for stride in strides])
 
 
-def _values(variant: Variant, sizes: Mapping[str, int]) -> dict[str, Value]:
-    signature, known = variant._plan.signature, dict(sizes)
-    values: dict[str, Value] = dict.fromkeys(variant._family.leaf_kinds)
+def _values(variant: StoredVariant, sizes: Mapping[str, int]) -> dict[str, Value]:
+    signature, known = variant.plan.signature, dict(sizes)
+    values: dict[str, Value] = dict.fromkeys(variant.family.leaf_kinds)
     values |= {rule.name: _tensor(rule, signature, known) for rule in signature.tensors}
     for rule in signature.scalars:
         if rule.name in sizes:
@@ -73,11 +74,11 @@ def _values(variant: Variant, sizes: Mapping[str, int]) -> dict[str, Value]:
     return values
 
 
-def _solve(variant: Variant, sizes: dict[str, int], place: Place) -> dict[str, Value]:
+def _solve(variant: StoredVariant, sizes: dict[str, int], gpu: Gpu) -> dict[str, Value]:
     """Learns each extent that the spec derives from others by hearing the guard refuse a guess."""
-    for _ in range(2 * len(variant._plan.signature.dims)):
+    for _ in range(2 * len(variant.plan.signature.dims)):
         try:
-            evaluate(variant, _values(variant, sizes), place)
+            evaluate(variant, _values(variant, sizes), gpu)
             break
         except Refusal as refusal:
             if not (match := _DERIVED_VALUE.search(str(refusal))):
@@ -87,11 +88,11 @@ def _solve(variant: Variant, sizes: dict[str, int], place: Place) -> dict[str, V
 
 
 def calls_at(
-    variant: Variant, sizes: Mapping[str, Sequence[int]], place: Place
+    variant: StoredVariant, sizes: Mapping[str, Sequence[int]], gpu: Gpu
 ) -> Iterator[dict[str, Value]]:
     """A call in the variant's form for each combination of the sizes that it has."""
-    signature = variant._plan.signature
-    derived = {m.subject for m in variant._plan.guard.messages if _DERIVED in m.text}
+    signature = variant.plan.signature
+    derived = {m.subject for m in variant.plan.guard.messages if _DERIVED in m.text}
     defaulted = {rule.name for rule in signature.scalars if rule.default is not None}
     names = [name for name in size_names(signature) if name not in derived]
     needed = {dim.name for dim in signature.dims} | set(names) - defaulted
@@ -104,4 +105,4 @@ def calls_at(
     }
     given = [name for name in names if name in sizes]
     for point in itertools.product(*(sizes[name] for name in given)):
-        yield _solve(variant, guesses | dict(zip(given, point, strict=True)), place)
+        yield _solve(variant, guesses | dict(zip(given, point, strict=True)), gpu)

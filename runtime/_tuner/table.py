@@ -8,10 +8,9 @@ from collections.abc import Iterable, Sequence
 from pathlib import Path
 
 from .._errors import BundleError
-from .._kernel import Kernel
-from .._tuning import Winner, encode_table, load_table
-from .cases import computation
-from .contest import Result
+from .._formats.family import Family
+from .._formats.tuning_table import Winner, encode_table, fresh_and_stale, load_table
+from .measure import Measurement
 
 
 def _entries(path: Path) -> tuple[Winner, ...]:
@@ -34,8 +33,9 @@ def check_table(path: str | os.PathLike[str]) -> Path:
     return real
 
 
-def _merge(old: Iterable[Winner], kernel: Kernel, results: Sequence[Result]) -> list[Winner]:
-    computations = {variant.hash: computation(variant) for variant in kernel._family.variants()}
+def _merge(old: Iterable[Winner], family: Family, results: Sequence[Measurement]) -> list[Winner]:
+    variants = family.variants()
+    rival_keys = {variant.hash: variant.rival_key for variant in variants}
     wrong = {(result.gpu, variant.hash) for result in results for variant in result.rejected}
     gpus = {result.gpu for result in results}
     new = []
@@ -43,17 +43,20 @@ def _merge(old: Iterable[Winner], kernel: Kernel, results: Sequence[Result]) -> 
         if result.winner:
             times = {variant.hash: round(time, 3) for variant, time in result.microseconds.items()}
             times |= {v.hash: math.inf for v in result.variants if (result.gpu, v.hash) in wrong}
-            new.append(Winner(kernel.name, result.gpu, result.winner.hash, result.sizes, times))
-    others, ours = [], {}
-    for entry in (*old, *new):
-        if entry.kernel != kernel.name or entry.gpu not in gpus:
-            others.append(entry)
-        elif entry.variant in computations and (entry.gpu, entry.variant) not in wrong:
-            ours[entry.gpu, computations[entry.variant], *sorted(entry.sizes.items())] = entry
+            new.append(Winner(family.name, result.gpu, result.winner.hash, result.sizes, times))
+    others: list[Winner] = []
+    remeasured: list[Winner] = []
+    ours = {}
+    for entry in old:
+        (remeasured if entry.kernel == family.name and entry.gpu in gpus else others).append(entry)
+    fresh, _ = fresh_and_stale(remeasured, ((family.name, v.entry) for v in variants))
+    for entry in (*fresh, *new):
+        if (entry.gpu, entry.variant) not in wrong:
+            ours[entry.gpu, rival_keys[entry.variant], *sorted(entry.sizes.items())] = entry
     return sorted([*others, *ours.values()], key=lambda entry: (entry.kernel, entry.gpu))
 
 
-def update_table(path: Path, kernel: Kernel, results: Sequence[Result]) -> None:
+def update_table(path: Path, family: Family, results: Sequence[Measurement]) -> None:
     """Replaces what was measured again, and drops this kernel's stale entries for this GPU."""
     partial = path.with_name(f".{path.name}.{os.urandom(8).hex()}.partial")
     try:
@@ -63,7 +66,7 @@ def update_table(path: Path, kernel: Kernel, results: Sequence[Result]) -> None:
             with contextlib.suppress(OSError):  # Other GPUs may be tuning into the same table.
                 fcntl.flock(folder, fcntl.LOCK_EX)
             old = _entries(path)
-            if (entries := _merge(old, kernel, results)) != list(old):
+            if (entries := _merge(old, family, results)) != list(old):
                 cleanup.callback(partial.unlink, missing_ok=True)
                 partial.write_bytes(encode_table(entries))
                 partial.replace(path)

@@ -5,14 +5,14 @@ import statistics
 from collections.abc import Mapping, Sequence
 from typing import NamedTuple
 
-from .._contexts import Context
-from .._dispatch import evaluate
+from .._arguments.tensor import Tensor, Value
+from .._cuda.contexts import Context
+from .._dispatch.evaluation import evaluate
 from .._errors import DriverError, Refusal
-from .._family import Variant
-from .._tensor import Tensor, Value
+from .._formats.family import StoredVariant
 from .agreement import Elements, Outputs, Tolerance, Verdict, Vote
 from .elements import gather, memory_order, span_bytes
-from .gpu import Gpu, open_gpu
+from .resources import GpuResources, open_resources
 from .workspace import MAX_COPIES, Workspace, make_random
 
 _ROUNDS = 9
@@ -20,15 +20,16 @@ _GRAPH_MICROSECONDS = 5000
 
 
 class Case(NamedTuple):
-    """One call, and the variants that could serve it."""
+    """One call, the variants that could serve it, and where to run them."""
 
-    rivals: Sequence[Variant]
+    context: Context
+    rivals: Sequence[StoredVariant]
     values: Mapping[str, Value]
     random: bool  # whether its tensors are only descriptions
     expected: Mapping[str, Tensor] | None = None
 
 
-def takes(variant: Variant, values: Mapping[str, Value], context: Context) -> bool:
+def takes(variant: StoredVariant, values: Mapping[str, Value], context: Context) -> bool:
     """Whether it accepts the call, and has something to launch for it."""
     try:
         with context.made_current():
@@ -38,9 +39,9 @@ def takes(variant: Variant, values: Mapping[str, Value], context: Context) -> bo
 
 
 class _Trial:
-    def __init__(self, gpu: Gpu, case: Case, pdl: bool) -> None:
+    def __init__(self, gpu: GpuResources, case: Case, pdl: bool) -> None:
         self._gpu, self._case, self._pdl = gpu, case, pdl
-        kinds = case.rivals[0]._family.leaf_kinds
+        kinds = case.rivals[0].family.leaf_kinds
         values = make_random(gpu, case.values, kinds) if case.random else case.values
         gpu.synchronize()
         self._workspace = Workspace(gpu, values, kinds, alias=not case.random)
@@ -52,7 +53,7 @@ class _Trial:
         }
         self._slowest = 1.0
 
-    def _launch(self, variant: Variant, times: int) -> None:
+    def _launch(self, variant: StoredVariant, times: int) -> None:
         context, calls = self._gpu.context, self._workspace.calls[:times]
         plans = [evaluate(variant, call, context, context.encode) for call in calls]
         for index in range(times):
@@ -87,14 +88,14 @@ class _Trial:
         verdict = vote.verdict()
         return verdict._replace(rejected=failed | verdict.rejected)
 
-    def time(self, variants: Sequence[Variant]) -> dict[Variant, float]:
+    def time(self, variants: Sequence[StoredVariant]) -> dict[StoredVariant, float]:
         gpu, workspace = self._gpu, self._workspace
         most = len(workspace.calls) if workspace.consumes_inputs else MAX_COPIES
         times = max(min(int(_GRAPH_MICROSECONDS / self._slowest), most), 1)
         restore = functools.partial(workspace.restore, times)
         prepare = gpu.capture(restore) if workspace.consumes_inputs else lambda: None
         graphs = {v: gpu.capture(functools.partial(self._launch, v, times)) for v in variants}
-        samples: dict[Variant, list[float]] = {variant: [] for variant in variants}
+        samples: dict[StoredVariant, list[float]] = {variant: [] for variant in variants}
         for _ in range(_ROUNDS):  # Taking turns spreads a change of clocks over all of them.
             for variant, replay in graphs.items():
                 # The untimed replay keeps the GPU busy while the timed one is being queued.
@@ -106,9 +107,9 @@ class _Trial:
 
 
 def run_trial(
-    case: Case, context: Context, tolerance: Tolerance, pdl: bool
-) -> tuple[Verdict, dict[Variant, float]]:
-    with open_gpu(context) as gpu:
+    case: Case, tolerance: Tolerance, pdl: bool
+) -> tuple[Verdict, dict[StoredVariant, float]]:
+    with open_resources(case.context) as gpu:
         trial = _Trial(gpu, case, pdl)
         verdict = trial.compare(tolerance)
         return verdict, trial.time(verdict.accepted) if verdict.accepted else {}

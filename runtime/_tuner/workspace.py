@@ -3,10 +3,10 @@
 from collections.abc import Mapping
 from dataclasses import dataclass
 
+from .._arguments.tensor import Tensor, Value
 from .._errors import CallError
-from .._tensor import Tensor, Value
 from .elements import random_block, span_bytes
-from .gpu import Gpu
+from .resources import GpuResources
 
 MAX_COPIES = 32
 POISON = 0xFF  # a NaN in every float that has one
@@ -33,7 +33,7 @@ def check_memory(kernel: str, values: Mapping[str, Value], kinds: Mapping[str, s
 
 
 def make_random(
-    gpu: Gpu, values: Mapping[str, Value], kinds: Mapping[str, str]
+    gpu: GpuResources, values: Mapping[str, Value], kinds: Mapping[str, str]
 ) -> dict[str, Value]:
     """The same call, with real memory in place of made-up addresses."""
     made = dict(values)
@@ -78,7 +78,7 @@ class Workspace:
     """`calls` are copies of one call. Taking turns among them keeps large inputs out of L2."""
 
     def __init__(
-        self, gpu: Gpu, values: Mapping[str, Value], kinds: Mapping[str, str], alias: bool
+        self, gpu: GpuResources, values: Mapping[str, Value], kinds: Mapping[str, str], alias: bool
     ) -> None:
         self._gpu = gpu
         tensors = {x: v for x, v in values.items() if isinstance(v, Tensor) and span_bytes(v)}

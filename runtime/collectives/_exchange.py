@@ -4,8 +4,8 @@ import math
 from typing import Any, Unpack
 
 from .._bundle import Bundle
-from .._dtypes import find_dtype
 from .._errors import CallError, listed
+from .._formats.dtypes import find_dtype
 from ._groups import Group, whole_number
 from ._operation import Operation, Options, Poller
 from ._workspace import Region

@@ -5,9 +5,9 @@ import itertools
 from collections.abc import Callable, Sequence
 from typing import Any, NamedTuple, Self
 
-from .._contexts import Context, find_context
+from .._arguments.tensor import device_ordinal, unwrap_handle
+from .._cuda.contexts import Context, find_context
 from .._errors import CallError, listed
-from .._tensor import device_ordinal, unwrap_handle
 
 SIZES = (2, 4, 8, 16)
 ALIGNMENT = 256

@@ -4,9 +4,9 @@ import math
 from collections.abc import Mapping, Sequence
 from typing import Any, NamedTuple, TypedDict
 
+from .._arguments.frameworks import current_stream_of, stream_handle
 from .._bundle import Bundle
 from .._errors import BundleError, CallError
-from .._frameworks import current_stream_of, stream_handle
 from .._kernel import Kernel
 from ._groups import Group, whole_number
 from ._workspace import PROTOCOL, Region, Workspace

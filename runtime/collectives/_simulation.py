@@ -6,13 +6,14 @@ import random
 from collections.abc import Callable, Sequence
 from typing import Any, Generic, Self, TypeVar
 
+from .._arguments.frameworks import stream_handle
+from .._arguments.tensor import device_ordinal
 from .._bundle import Bundle
-from .._contexts import Context, find_context
+from .._cuda.contexts import Context, find_context
 from .._errors import CallError
-from .._frameworks import stream_handle
-from .._interpreter import Launch
-from .._plan import Function
-from .._tensor import device_ordinal
+from .._formats.interpreter import Launch
+from .._formats.plan import Function
+from .._kernel import dispatcher_of
 from ._groups import ALIGNMENT, Group, Memory, check_size
 from ._operation import Operation, Rehearsal, Step
 
@@ -133,8 +134,8 @@ def _refuse_unless_resident(operation: Operation, context: Context, size: int) -
     as_function = context.cuda.api.CUfunction
     for kernel, blocks, cluster in operation._pollers():
         resident = min(
-            _resident_blocks(context, variant._plan.functions[0], as_function(handles[0]), cluster)
-            for variant in kernel.variants
+            _resident_blocks(context, variant.plan.functions[0], as_function(handles[0]), cluster)
+            for variant in dispatcher_of(kernel).variants()
             if (handles := context.loaded(variant))
         )
         if size * blocks > (room := int(_MOST_POLLING * resident)):

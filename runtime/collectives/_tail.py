@@ -4,8 +4,8 @@ import math
 from collections.abc import Sequence
 from typing import Any, Unpack
 
+from .._arguments.tensor import Tensor
 from .._bundle import Bundle
-from .._tensor import Tensor
 from ._groups import Group, whole_number
 from ._lamport import EMPTY_WORD, blocks_for, mailbox
 from ._operation import Operation, Options, Poller, Step

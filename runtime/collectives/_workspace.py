@@ -11,9 +11,9 @@ import struct
 from collections.abc import Mapping
 from typing import Any, NamedTuple
 
-from .._dtypes import DTYPES
+from .._arguments.tensor import Tensor
 from .._errors import CallError, Error, listed
-from .._tensor import Tensor
+from .._formats.dtypes import DTYPES
 from ._groups import ALIGNMENT, Group
 
 PROTOCOL = 1

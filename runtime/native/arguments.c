@@ -1,8 +1,9 @@
-/* Binds a call's arguments and reads each into a Value. The twin of _call.py, for the
+/* Binds a call's arguments and reads each into a Value. The twin of binding.py, for the
  * common types only. */
 #include "launcher.h"
 
 static PyObject *tensor_type, *stream_handle;
+static PyObject *number_types; /* maps each of NumPy's that Python has met to int or float */
 static PyObject *name_stream, *name_device, *name_options, *name_pdl, *name_packed;
 
 int arguments_init(void) {
@@ -10,6 +11,7 @@ int arguments_init(void) {
   name_device = PyUnicode_InternFromString("device");
   name_options = PyUnicode_InternFromString("options");
   name_pdl = PyUnicode_InternFromString("pdl");
+  number_types = PyDict_New();
   name_packed = PyUnicode_InternFromString("_packed");
   return PyErr_Occurred() ? -1 : 0;
 }
@@ -41,6 +43,23 @@ static bool read_number(PyObject *number, Value *value) {
   return !overflow || !PyErr_Occurred() || decline();
 }
 
+PyObject *register_number_type(PyObject *module, PyObject *args) {
+  (void)module;
+  PyObject *type, *plain_type;
+  if (!PyArg_ParseTuple(args, "OO", &type, &plain_type)) return NULL;
+  return PyDict_SetItem(number_types, type, plain_type) ? NULL : Py_NewRef(Py_None);
+}
+
+static bool read_registered_number(PyObject *number, Value *value) {
+  PyObject *plain_type = PyDict_GetItem(number_types, (PyObject *)Py_TYPE(number));
+  if (!plain_type) return false;
+  PyObject *plain =
+      plain_type == (PyObject *)&PyFloat_Type ? PyNumber_Float(number) : PyNumber_Long(number);
+  const bool read = plain && read_number(plain, value);
+  Py_XDECREF(plain);
+  return read || decline();
+}
+
 typedef struct {
   const ArrayType *type;
   bool several;
@@ -55,14 +74,16 @@ static bool read_leaf(const Argument *argument, PyObject *object, Value *value, 
   PyTypeObject *type = Py_TYPE(object);
   if (type == &PyFloat_Type || type == &PyLong_Type || type == &PyBool_Type)
     return argument->takes_number && read_number(object, value);
-  if (!argument->takes_tensor) return false;
+  if (!argument->takes_tensor) return read_registered_number(object, value);
   ArrayType *array_type = find_array_type(type);
   if (array_type) {
     if (!read_array(array_type, object, value)) return false;
     if (source->type && source->type != array_type && !same_framework(source->type, array_type))
       source->several = true;
     source->type = array_type;
-  } else if ((PyObject *)type != tensor_type || !read_raw_tensor(object, value)) {
+  } else if ((PyObject *)type != tensor_type) {
+    return argument->takes_number && read_registered_number(object, value);
+  } else if (!read_raw_tensor(object, value)) {
     return false;
   }
   if (call->device == NO_DEVICE) call->device = value->device;
@@ -161,7 +182,7 @@ bool read_call(const Interface *interface, PyObject *const *args, Py_ssize_t cou
   return !needs_stream || read_stream(reserved.stream, &source, call);
 }
 
-/* Takes the leaves as _call.py has read them. */
+/* Takes the leaves as binding.py has read them. */
 bool read_plain_values(const Interface *interface, PyObject *values, Call *call) {
   if (PyTuple_Size(values) != interface->leaves) return decline();
   for (int i = 0; i < interface->leaves; i++) {

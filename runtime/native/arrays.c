@@ -39,7 +39,7 @@ enum { MAX_ARRAY_TYPES = 64, MAX_TRUSTED_KEYS = 8, MAX_TORCH_DTYPES = 64 };
 struct ArrayType {
   PyTypeObject *type;
   const ExchangeTable *table;
-  Py_ssize_t tensor_offset, keys_offset; /* these four are found by _torch_layout.py */
+  Py_ssize_t tensor_offset, keys_offset; /* these four are found by torch_layout.py */
   unsigned long long negation_key;
   Getters get;
   int trusted_count;
@@ -79,7 +79,7 @@ bool current_stream(const ArrayType *type, int64_t device, void **stream) {
   return !type->table->current_stream(DL_CUDA, (int32_t)device, stream) || decline();
 }
 
-/* The numbers of _dtypes.py, or 0. */
+/* The numbers of dtypes.py, or 0. */
 static int dtype_number(const DLTensor *tensor) {
   static const uint8_t by_code_and_bytes[][9] = {
       [0] = {[1] = 2, [2] = 3, [4] = 4, [8] = 5},

@@ -1,4 +1,4 @@
-/* Unpacks the words that _lowering.py packs. The structs point into one copy of them. */
+/* Unpacks the words that lowering.py packs. The structs point into one copy of them. */
 #include "launcher.h"
 
 static const char capsule_name[] = "cubinet.candidate";

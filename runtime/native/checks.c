@@ -1,4 +1,4 @@
-/* Holds a call's arguments to a signature. _checks.py is its twin, and gives the reasons. */
+/* Holds a call's arguments to a signature. checks.py is its twin, and gives the reasons. */
 #include "launcher.h"
 
 #include <math.h>

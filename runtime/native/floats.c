@@ -1,4 +1,4 @@
-/* Conversions between doubles, integers and the bits of each float type, as in _operations.py. */
+/* Conversions between doubles, integers and the bits of each float type, as in operations.py. */
 #include "launcher.h"
 
 #include <math.h>

@@ -1,8 +1,8 @@
 /* The native launcher: one C call reads a call's arguments, picks its variant, checks it,
  * evaluates its plan and launches.
  *
- * It never words an error. Whatever it will not take it hands to runtime/_kernel.py, so
- * declining is always safe. It trusts plans, which runtime/_plan.py has validated. */
+ * It never words an error. Whatever it will not take it hands to router.py, so
+ * declining is always safe. It trusts plans, which plan.py has validated. */
 #ifndef CUBINET_LAUNCHER_H
 #define CUBINET_LAUNCHER_H
 
@@ -15,11 +15,11 @@
 #include <stdlib.h>
 #include <string.h>
 
-/* These repeat _signature.py, _index.py, _tensor.py, _settings.py and _plan.py. */
+/* These repeat signature.py, index.py, tensor.py, settings.py and plan.py. */
 enum { MAX_RANK = 8, MAX_LEAVES = 128, MAX_DIMS = 512, MAX_PARAMS = 1024, MAX_ATTRIBUTES = 8 };
 enum { ABSENT = 1, NUMBER = 2, KINDS_PER_DTYPE = 16 };
 enum { FEATURE_KIND = -2, FEATURE_VALUE = -1 };
-enum { DETOUR_ALL_CALLS = 1, DETOUR_MISSES = 2 };
+enum { ALL_CALLS_IN_PYTHON = 1, MISSES_IN_PYTHON = 2 };
 enum { ATTRIBUTE_COOPERATIVE = 2, ATTRIBUTE_CLUSTER = 4, ATTRIBUTE_PDL = 6 };
 enum { TYPE_F16 = 65, TYPE_BF16, TYPE_F32, TYPE_F64 }; /* below these, an integer's width */
 enum { NO_DEVICE = -1 };
@@ -91,6 +91,7 @@ typedef struct {
 
 int arguments_init(void);
 void arguments_connect(PyObject *tensor_type, PyObject *stream_handle);
+PyObject *register_number_type(PyObject *module, PyObject *args);
 /* These return false, with no exception set, for a call that Python must look at. */
 bool read_call(const Interface *, PyObject *const *args, Py_ssize_t count, PyObject *names,
                bool needs_stream, Call *);
@@ -111,7 +112,7 @@ bool same_framework(const ArrayType *, const ArrayType *);
 bool current_stream(const ArrayType *, int64_t device, void **stream);
 bool read_array(ArrayType *, PyObject *array, Value *);
 
-/* ---- candidate.c: a variant in one context, as _lowering.py packs it ----
+/* ---- candidate.c: a variant in one context, as lowering.py packs it ----
  *
  * Each is one small block. A server's calls go round many variants, so it is rarely in the cache.
  */

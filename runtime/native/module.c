@@ -1,4 +1,4 @@
-/* The extension module, and Launcher: the base class of runtime.Kernel. */
+/* The extension module, and Launcher: the base class of Router, and so of Kernel. */
 #include "launcher.h"
 
 #include <structmember.h>
@@ -17,8 +17,8 @@ typedef struct {
   Interface interface;
   Routes routes;
   bool pdl;
-  PyObject *detours; /* a bytearray that the bundle's kernels share */
-  const char *detour_bits;
+  PyObject *python_calls; /* a bytearray that the bundle's kernels share */
+  const char *python_call_bits;
 } Launcher;
 
 typedef enum { TAKEN, MISSED, DECLINED, FAILED } Outcome; /* FAILED sets an exception */
@@ -96,7 +96,7 @@ static Outcome dispatch(Launcher *self, const Call *call, bool launch) {
 
 static Outcome take_call(Launcher *self, PyObject *const *args, Py_ssize_t count, PyObject *names,
                          bool launch) {
-  if (!driver.usable || !self->routes.count || *self->detour_bits & DETOUR_ALL_CALLS)
+  if (!driver.usable || !self->routes.count || *self->python_call_bits & ALL_CALLS_IN_PYTHON)
     return DECLINED;
   Call call;
   call.pdl = self->pdl;
@@ -151,7 +151,7 @@ static PyObject *launcher_supports(Launcher *self, PyObject *const *args, Py_ssi
                                    PyObject *names) {
   Outcome outcome = take_call(self, args, count, names, false);
   if (outcome == TAKEN) Py_RETURN_TRUE;
-  if (outcome == MISSED && !(*self->detour_bits & DETOUR_MISSES)) Py_RETURN_FALSE;
+  if (outcome == MISSED && !(*self->python_call_bits & MISSES_IN_PYTHON)) Py_RETURN_FALSE;
   return hand_to_python(self, supports_in_python, args, count, names);
 }
 
@@ -169,13 +169,16 @@ static PyObject *launcher_launch(Launcher *self, PyObject *args) {
   return outcome == FAILED ? NULL : PyBool_FromLong(outcome == TAKEN);
 }
 
-static PyObject *launcher_add_route(Launcher *self, PyObject *args) {
+static PyObject *launcher_add_route(Launcher *self, PyObject *args, PyObject *kwargs) {
+  static char *names[] = {"values",     "device",     "cell",     "context",
+                          "context_id", "candidates", "complete", NULL};
   Call call;
   PyObject *values, *cell, *candidates;
   unsigned long long context, context_id;
   int device, complete;
-  if (!PyArg_ParseTuple(args, "O!iO!KKO!p", &PyTuple_Type, &values, &device, &PyList_Type, &cell,
-                        &context, &context_id, &PyList_Type, &candidates, &complete))
+  if (!PyArg_ParseTupleAndKeywords(args, kwargs, "O!iO!KKO!p", names, &PyTuple_Type, &values,
+                                   &device, &PyList_Type, &cell, &context, &context_id,
+                                   &PyList_Type, &candidates, &complete))
     return NULL;
   if (!driver.usable || !read_plain_values(&self->interface, values, &call)) Py_RETURN_NONE;
   call.device = device;
@@ -201,9 +204,9 @@ static bool read_argument(PyObject *description, Argument *argument) {
 }
 
 static PyObject *launcher_configure(Launcher *self, PyObject *args) {
-  PyObject *layout, *detours;
+  PyObject *layout, *python_calls;
   int pdl;
-  if (!PyArg_ParseTuple(args, "O!pY", &PyTuple_Type, &layout, &pdl, &detours)) return NULL;
+  if (!PyArg_ParseTuple(args, "O!pY", &PyTuple_Type, &layout, &pdl, &python_calls)) return NULL;
   Interface *interface = &self->interface;
   if (interface->arguments) return PyErr_Format(PyExc_RuntimeError, "already configured");
   const Py_ssize_t count = PyTuple_Size(layout);
@@ -215,8 +218,8 @@ static PyObject *launcher_configure(Launcher *self, PyObject *args) {
     interface->leaves += argument->items < 0 ? 1 : argument->items;
   }
   self->pdl = pdl;
-  self->detours = Py_NewRef(detours);
-  self->detour_bits = PyByteArray_AsString(detours);
+  self->python_calls = Py_NewRef(python_calls);
+  self->python_call_bits = PyByteArray_AsString(python_calls);
   self->vectorcall = launcher_vectorcall;
   Py_RETURN_NONE;
 }
@@ -226,7 +229,7 @@ static void launcher_dealloc(Launcher *self) {
   routes_release(&self->routes);
   for (int i = 0; i < self->interface.count; i++) Py_DECREF(self->interface.arguments[i].name);
   free(self->interface.arguments);
-  Py_XDECREF(self->detours);
+  Py_XDECREF(self->python_calls);
   ((freefunc)PyType_GetSlot(type, Py_tp_free))(self);
   Py_DECREF((PyObject *)type);
 }
@@ -238,7 +241,7 @@ static PyMethodDef launcher_methods[] = {
      "Whether a variant takes this call. It needs no stream, and launches nothing."},
     {"_configure", METHOD(launcher_configure), METH_VARARGS, NULL},
     {"_launch", METHOD(launcher_launch), METH_VARARGS, NULL},
-    {"_add_route", METHOD(launcher_add_route), METH_VARARGS, NULL},
+    {"_add_route", METHOD(launcher_add_route), METH_VARARGS | METH_KEYWORDS, NULL},
     {NULL, NULL, 0, NULL},
 };
 
@@ -287,6 +290,7 @@ static PyMethodDef functions[] = {
     {"connect", connect, METH_VARARGS, "Takes the driver's entry points."},
     {"halt", halt, METH_NOARGS, "Hands every later call to Python, which refuses it."},
     {"make_candidate", make_candidate, METH_VARARGS, "Takes a lowered variant."},
+    {"register_number_type", register_number_type, METH_VARARGS, "Takes a type, and int or float."},
     {"register_array_type", register_array_type, METH_VARARGS, "Takes a DLPack exchange table."},
     {NULL, NULL, 0, NULL},
 };

@@ -1,4 +1,4 @@
-/* The native evaluator of plans. _interpreter.py and _operations.py define what it must do. */
+/* The native evaluator of plans. interpreter.py and operations.py define what it must do. */
 #include "launcher.h"
 
 #include <math.h>
@@ -34,7 +34,7 @@ static int64_t extend(uint64_t value, int bits) {
   return (int64_t)(value << (64 - bits)) >> (64 - bits);
 }
 
-static uint64_t magnitude(uint64_t value) { return (int64_t)value < 0 ? -value : value; }
+static uint64_t absolute(uint64_t value) { return (int64_t)value < 0 ? -value : value; }
 
 static uint64_t shift_count(uint64_t count, unsigned bits) {
   return count < bits ? count : count % bits;
@@ -64,7 +64,7 @@ static uint64_t apply_to_floats(int operation, int type, uint64_t a, uint64_t b,
   const bool wide = type == TYPE_F64;
   double result;
   switch (operation) {
-    case OP_sitofp: return integer_to_float(type, magnitude(a), (int64_t)a < 0);
+    case OP_sitofp: return integer_to_float(type, absolute(a), (int64_t)a < 0);
     case OP_uitofp: return integer_to_float(type, a, false);
     case OP_fpext: return float_to_bits(TYPE_F64, x);
     case OP_feq: return x == y;
@@ -148,7 +148,7 @@ Verdict run_program(const Candidate *candidate, const Program *program, uint64_t
         EXACT(sub)
         EXACT(mul)
       case OP_gcd:
-        if ((result = greatest_divisor(magnitude(A), magnitude(B))) > INT64_MAX) return REFUSED;
+        if ((result = greatest_divisor(absolute(A), absolute(B))) > INT64_MAX) return REFUSED;
         break;
       case OP_fptosi:
       case OP_fptoui:

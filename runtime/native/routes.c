@@ -7,7 +7,7 @@
 
 enum { KEY_HEAD = 2, MAX_ROUTES = 1 << 16, CACHE_LINE = 64, MAX_PREFETCH = 1024 };
 
-/* The twin of `feature_value` in _dispatch.py. */
+/* The twin of `feature_value` in search.py. */
 static int64_t feature_of(const Value *value, int part) {
   if (part == FEATURE_KIND) return value->kind;
   if (part == FEATURE_VALUE)
@@ -134,7 +134,7 @@ int routes_add_cell(Routes *routes, const Interface *interface, PyObject *cell) 
   return 0;
 }
 
-static bool make_room(Routes *routes) {
+static bool make_room_for_route(Routes *routes) {
   if (routes->count == MAX_ROUTES) forget_routes(routes);
   if (3 * routes->count < routes->capacity) return true;
   Routes old = *routes;
@@ -154,7 +154,7 @@ int routes_add(Routes *routes, const Call *call, uint64_t current_context, void 
                uint64_t context_id, PyObject *candidates, bool complete) {
   const Py_ssize_t count = PyList_Size(candidates);
   const size_t bytes = sizeof(Route) + key_bytes(routes) + (size_t)count * sizeof(Candidate *);
-  Route *route = make_room(routes) ? calloc(1, bytes) : NULL;
+  Route *route = make_room_for_route(routes) ? calloc(1, bytes) : NULL;
   if (!route) {
     PyErr_NoMemory();
     return -1;

@@ -8,7 +8,6 @@ from cutlass import BFloat16, Float32, Int32, const_expr, cute
 
 from builder.device import lamport, pdl, peers, reductions, words
 from builder.device.epochs import Call, Link
-
 from common import (
     FRAGMENT,
     GENERATIONS,

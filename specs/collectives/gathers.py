@@ -7,7 +7,6 @@ from cutlass import Int32, cute
 
 from builder.device import pdl, peers, words
 from builder.device.epochs import Call, Link
-
 from common import THREADS
 from exchange import Buffers, await_signals, signal
 

@@ -8,7 +8,6 @@ from cutlass import Boolean, Float32, Int32, const_expr, cute
 
 from builder.device import pdl, peers, reductions, words
 from builder.device.epochs import Call, Link
-
 from common import FRAGMENT, write
 from exchange import Buffers, await_signals, signal
 

@@ -8,7 +8,6 @@ from cutlass import BFloat16, Float32, Int32, const_expr, cute
 
 from builder.device import cluster, lamport, pdl, peers, words
 from builder.device.epochs import Call, Link
-
 from common import FRAGMENT, launch_for_each_fragment, own_place, read, to_one
 
 MOST_ROUTES = 16

@@ -14,7 +14,6 @@ from cutlass import Float32, Int32, cute
 
 from builder.device import lamport, pdl, peers, reductions, words
 from builder.device.epochs import Call, Link
-
 from common import FRAGMENT, own_place, read, rounded, sum_of, to_one, write
 
 THREADS = 64

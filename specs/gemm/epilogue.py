@@ -8,7 +8,6 @@ from cutlass import Int32, cute
 from cutlass.cute.nvgpu import cpasync
 
 from builder.device import fragments, packing, tma
-
 from products import MMA_ROWS, WARP, WARPGROUP, make_accumulator, make_mma
 
 PIECE = (MMA_ROWS, 64)  # what is stored at a time

@@ -11,7 +11,6 @@ import cutlass
 from cutlass import Float32, Int32, Int64, cute
 
 from builder.device import bulk
-
 from products import MMA_ROWS, WARP, WARPGROUP
 
 # Takes two neighbouring sums, their row, and their first column in the tile.

@@ -9,7 +9,6 @@ from cutlass import BFloat16, Int32, cute
 
 from builder.device import lamport, peers, words
 from builder.device.epochs import Call, Link
-
 from partial_sums import Write
 from products import MMA_ROWS
 from skinny import SkinnyBase

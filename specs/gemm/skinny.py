@@ -13,7 +13,6 @@ from cutlass import Float32, Int32, const_expr, cute, pipeline
 from cutlass.cute.nvgpu import cpasync
 
 from builder.device import pdl, swizzle, tma
-
 from partial_sums import InCluster, InWorkspace, Write
 from products import (
     MMA_ROWS,

@@ -9,9 +9,8 @@ from cuda.bindings.driver import CUstream
 from cutlass import Int32, const_expr, cute, pipeline
 from cutlass.cute.nvgpu import cpasync
 
-from builder.device import gather, pdl, ragged, swizzle, tma
-
 import schedules
+from builder.device import gather, pdl, ragged, swizzle, tma
 from epilogue import PIECE, PIECE_BUFFERS, add_bias, read_bias, store
 from products import (
     TILE_K,

@@ -38,7 +38,7 @@ def prebuilt():
 
     def find(name):
         if not (BUNDLES / name).exists():
-            pytest.skip(f"{BUNDLES / name} is missing; scripts/build-gpu-bundles makes it")
+            pytest.fail(f"{BUNDLES / name} is missing; scripts/build-gpu-bundles makes it")
         return BUNDLES / name
 
     return find

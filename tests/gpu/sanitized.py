@@ -32,10 +32,27 @@ def gemm_kernels(bundle):
         gemms.check_grouped(kernel, params, [0, 130, 1], 72, 456, spare=0, kind=gemms.Exact)
 
 
+def tile_copy(bundle):
+    for params, kernel in variants_of(bundle["tile_copy"]):
+        source = random(70, 264, dtype=DTYPES[params["dtype"]])
+        kernel(source, copied := torch.empty_like(source))
+        assert torch.equal(copied, source)
+
+
 def overrun(bundle):
-    """The control: a tensor that claims more rows than it has."""
+    """The control for memcheck: a tensor that claims more rows than it has."""
     x = random(1, 4096)
     bundle["softmax"](runtime.Tensor(x.data_ptr(), "bf16", (2, 4096)), poisoned(2, 4096))
+
+
+def race(bundle):
+    """The control for racecheck."""
+    bundle["race"](torch.empty(64, dtype=torch.int32, device="cuda"))
+
+
+def outside_mask(bundle):
+    """The control for synccheck."""
+    bundle["outside_mask"](torch.empty(32, dtype=torch.int32, device="cuda"))
 
 
 if __name__ == "__main__":

@@ -1,4 +1,4 @@
-"""Each function of builder.device, through the kernels of tests/device."""
+"""Each function of builder.device, through the kernels of tests/kernels/device."""
 
 import pytest
 

@@ -6,6 +6,7 @@ import struct
 import pytest
 
 import runtime
+from tests.support.stored import stored_variants
 
 torch = pytest.importorskip("torch")
 
@@ -160,16 +161,14 @@ def test_a_descriptor_that_the_driver_encodes(probes):
 
 
 def test_the_recorded_resources_are_the_drivers(probe_bundle, shipped_bundle):
-    from runtime._contexts import find_context
+    from runtime._cuda.contexts import find_context
 
     context = find_context(0)
     keys = context.cuda.api.CUfunction_attribute
     for path in (probe_bundle, shipped_bundle):
         for kernel in runtime.load(path).values():
-            variant = kernel.variants[0]
-            for function, handle in zip(
-                variant._plan.functions, context.load(variant), strict=True
-            ):
+            variant = stored_variants(kernel)[0]
+            for function, handle in zip(variant.plan.functions, context.load(variant), strict=True):
                 actual = [
                     context.cuda.call(
                         "cuFuncGetAttribute", getattr(keys, f"CU_FUNC_ATTRIBUTE_{name}"), handle

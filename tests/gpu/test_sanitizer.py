@@ -37,11 +37,22 @@ def sanitized(tool, bundle, *jobs):
 
 
 @pytest.mark.parametrize("tool", ["memcheck", "racecheck", "synccheck"])
-@pytest.mark.parametrize("job", ["row_kernels", "gemm_kernels"])
+@pytest.mark.parametrize("job", ["row_kernels", "gemm_kernels", "tile_copy"])
 def test_no_error_is_found(shipped_bundle, tool, job):
     result = sanitized(tool, shipped_bundle, job)
     assert result.returncode == 0, result.stdout[:3000] + result.stderr[-2000:]
 
 
-def test_the_control_is_caught(shipped_bundle):
-    assert "Invalid __global__ read" in sanitized("memcheck", shipped_bundle, "overrun").stdout
+@pytest.mark.parametrize(
+    ("tool", "bundle", "job", "report"),
+    [
+        ("memcheck", "shipped", "overrun", "Invalid __global__ read"),
+        ("racecheck", "probes", "race", "Race reported"),
+        ("synccheck", "probes", "outside_mask", "Barrier error"),
+    ],
+)
+def test_each_tool_catches_its_control(prebuilt, tool, bundle, job, report):
+    result = sanitized(tool, prebuilt(bundle), job)
+    assert report in result.stdout and result.returncode, (
+        result.stdout[:3000] + result.stderr[-2000:]
+    )

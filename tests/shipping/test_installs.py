@@ -36,11 +36,12 @@ def test_the_wheel_is_abi3_and_whole(distributions):
     files = members(wheel)
     assert {name.partition("/")[0] for name in files} == {
         "builder",
+        "cubinet",
         "runtime",
         f"cubinet-{runtime.__version__}.dist-info",
     }
     assert [name for name in files if ".so" in name] == ["runtime/_native.abi3.so"]
-    for package in ("builder", "runtime", "specs"):
+    for package in ("builder", "cubinet", "runtime", "specs"):
         for name in files_in(sdist.parent / "source" / package):
             if not name.startswith("native/"):
                 assert f"{'builder/_specs' if package == 'specs' else package}/{name}" in files
@@ -73,6 +74,11 @@ def test_a_plain_install_brings_only_cuda_bindings(cubinet_wheel, bundle, tmp_pa
     for_build = {r.name for r in needs if r.marker and r.marker.evaluate({"extra": "build"})}
     assert for_build >= {"nvidia-cutlass-dsl", "PyYAML"}
     run(python, "-m", "runtime", "verify", bundle)
+    command = python.with_name("cubinet")
+    assert "build " in run(command, "--help").stdout
+    run(command, "verify", bundle)
+    for words in (["build", "specs"], ["check", "specs"], ["kernels"], ["schema"], ["pack", "-h"]):
+        assert "Cubinet's `build` extra" in run(command, *words, status=1).stderr
     error = run(python, "-m", "builder", "build", ROOT / "specs", status=1, cwd=tmp_path).stderr
     assert "[build]" in error
     assert "Traceback" not in error

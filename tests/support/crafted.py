@@ -4,12 +4,12 @@ import struct
 
 from builder._bundle.contents import Contents, Part, read_contents
 from builder._spec.bounds import box_of
-from runtime._index import Argument, Axis, Entry, Interface
-from runtime._plan import Coverage, Param, Plan, Program, Site, read_plan
-from runtime._schema import parse_json, to_json
-from runtime._signature import Signature
-from runtime._store import content_hash
-from runtime._targets import find_target
+from runtime._formats.index import Argument, Axis, Entry, Interface
+from runtime._formats.plan import Coverage, Param, Plan, Program, Site, read_plan
+from runtime._formats.schema import parse_json, to_json
+from runtime._formats.signature import Signature
+from runtime._formats.store import content_hash
+from runtime._formats.targets import find_target
 
 STOP = ("stop", "")
 

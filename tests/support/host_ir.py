@@ -3,8 +3,8 @@
 from builder._check.compare import check_plan
 from builder._lift.host import HostFunction, lift
 from builder._lift.llvm_text import Module
-from runtime._plan import Function
-from runtime._signature import ScalarRule, Signature
+from runtime._formats.plan import Function
+from runtime._formats.signature import ScalarRule, Signature
 
 DTYPES = {"half": "f16", "bfloat": "bf16", "float": "f32", "double": "f64", "i1": "bool"}
 PARAM_BYTES = 64

@@ -14,8 +14,8 @@ from typing import NamedTuple
 
 import psutil
 
-from builder._build.selection import Selection, select
-from builder._cli import main
+from builder._commands import main
+from builder._spec.selection import Selection, select
 from tests.support.commands import ROOT, files_in, run_builder, write_files
 
 KERNEL = """

@@ -164,7 +164,7 @@ class SimulatedGpu:
         return status
 
     def _execute(self, launch):
-        """The kernels of tests/kernels/tuning.py. Any other only takes time."""
+        """The kernels of tests/kernels/probes/tuning.py. Any other only takes time."""
         self.executed.append(launch)
         name, params = launch.function, launch.params
         if "accumulate_kernel" in name:

@@ -1,0 +1,1 @@
+"""What a build read: the toolchain and each kernel's sources, by their hashes."""

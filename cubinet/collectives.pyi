@@ -1,0 +1,1 @@
+from runtime.collectives import *  # noqa: F403

@@ -1,0 +1,1 @@
+from runtime.torch import *  # noqa: F403

@@ -1,0 +1,1 @@
+from runtime.tuning import *  # noqa: F403

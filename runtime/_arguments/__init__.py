@@ -1,0 +1,1 @@
+"""Brings a caller's objects to plain values, and writes calls down."""

@@ -1,0 +1,182 @@
+"""Reads a call: binds its arguments by position and name, and brings each to a plain form."""
+
+import numbers
+from collections.abc import Callable, Mapping, Sequence
+from typing import Any
+
+from .._errors import CallError, Refusal, did_you_mean
+from .._extension import native
+from .._formats.dtypes import DTYPES
+from .._formats.index import RESERVED_NAMES, TENSOR_KINDS, Argument
+from .frameworks import Framework, read_array, stream_handle
+from .tensor import Tensor, Value, borrowed_tensor, device_ordinal, unwrap_handle
+
+_OPTIONS = ("pdl",)
+
+
+class UnreadableArgument(CallError):
+    """No variant could take this value, so `supports` answers no instead of raising."""
+
+
+def usage(kernel: str, arguments: Sequence[Argument]) -> str:
+    names = (f"{a.name}=None" if a.optional else a.name for a in arguments)
+    return f"{kernel}({', '.join(names)})"
+
+
+def _plain_number(value: Any) -> int | float | None:
+    kind = type(value)
+    number: int | float | None = None
+    from_numpy = kind.__module__ == "numpy"
+    if isinstance(value, numbers.Integral) or (from_numpy and kind.__name__ in ("bool", "bool_")):
+        number = int(value)
+        if number.bit_length() > 1024:
+            raise Refusal("expected a number, got an integer past the range of any dtype")
+    elif isinstance(value, numbers.Real):
+        number = float(value)
+    if from_numpy and native and number is not None:
+        native.register_number_type(kind, type(number))
+    return number
+
+
+class Call:
+    def __init__(
+        self,
+        kernel: str,
+        arguments: Sequence[Argument],
+        args: Sequence[Any],
+        kwargs: Mapping[str, Any],
+    ) -> None:
+        self.kernel = kernel
+        self.values: dict[str, Value] = {}  # by leaf, in the interface's order
+        self.device: Any = device_ordinal(kwargs.get("device"))
+        self.pdl = self._read_options(kwargs.get("options"))
+        self._stream = kwargs.get("stream")
+        self._frameworks: dict[str, Framework] = {}
+        self.exports: list[object] = []  # what must outlive the launch
+        self._pointers: list[str] = []
+        self._unplaced: list[str] = []  # arrays whose protocol names no device
+        given = self._bind(arguments, args, kwargs)
+        for argument in arguments:
+            items = self._items(argument, given.get(argument.name))
+            for leaf, item in zip(argument.leaves, items, strict=True):
+                try:
+                    self.values[leaf] = None if item is None else self._read(argument.kind, item)
+                except Refusal as refusal:
+                    reason = str(refusal).rstrip(".")
+                    raise UnreadableArgument(f"{kernel}: {leaf}: {reason}.") from None
+                value = self.values[leaf]
+                if isinstance(value, Tensor) and value is not item and value.device is None:
+                    self._unplaced.append(leaf)
+                elif argument.kind == "pointer":
+                    self._pointers.append(leaf)
+
+    def _bind(
+        self, arguments: Sequence[Argument], args: Sequence[Any], kwargs: Mapping[str, Any]
+    ) -> dict[str, Any]:
+        def wrong(problem: str) -> CallError:
+            return CallError(f"{self.kernel}: {problem} Call {usage(self.kernel, arguments)}.")
+
+        names = [argument.name for argument in arguments]
+        if len(args) > len(names):
+            raise wrong(f"expected at most {len(names)} arguments, got {len(args)}.")
+        given = dict(zip(names, args, strict=False))
+        for name, value in kwargs.items():
+            if name in given:
+                raise wrong(f"{name} is given both by position and by name.")
+            if name not in names and name not in RESERVED_NAMES:
+                hint = did_you_mean(name, [*names, *RESERVED_NAMES])
+                raise wrong(f"there is no argument '{name}'.{hint}")
+            given[name] = value
+        for argument in arguments:
+            if not argument.optional and given.get(argument.name) is None:
+                raise wrong(f"the {argument.kind} {argument.name} is missing.")
+        return given
+
+    def _items(self, argument: Argument, value: Any) -> list[Any]:
+        if argument.items is None:
+            return [value]
+        items = () if value is None else value
+        if not isinstance(items, (list, tuple)) or len(items) > argument.items:
+            found = f"{len(items)}" if isinstance(items, (list, tuple)) else type(items).__name__
+            raise UnreadableArgument(
+                f"{self.kernel}: {argument.name}: expected a list of at most {argument.items} "
+                f"items, got {found}."
+            )
+        return [*items] + [None] * (argument.items - len(items))
+
+    def _read(self, kind: str, value: Any) -> Value:
+        if kind not in TENSOR_KINDS:
+            value = unwrap_handle(value)
+            if (number := _plain_number(value)) is not None:
+                return number
+            if kind == "scalar":  # Reading a tensor's one element would wait for the GPU.
+                raise Refusal(f"expected a number, got {type(value).__name__}")
+        if isinstance(value, Tensor):
+            return value
+        tensor, framework = read_array(value, self.exports)
+        if framework.current_stream:
+            self._frameworks[framework.name] = framework
+        return tensor
+
+    def _read_options(self, options: Any) -> bool | None:
+        if options is None:
+            return None
+        if not isinstance(options, Mapping) or any(
+            key not in _OPTIONS or type(value) is not bool for key, value in options.items()
+        ):
+            raise CallError(
+                f"{self.kernel}: options: expected a dict such as {{'pdl': False}}, "
+                f"got {options!r}."
+            )
+        pdl: bool | None = options.get("pdl")
+        return pdl
+
+    @property
+    def describes_device(self) -> bool:
+        """Whether `device=` is a description of a GPU, and not one that is present."""
+        return self.device is not None and type(self.device) is not int
+
+    def locate_arrays(self, device_holding: Callable[[int], int | None]) -> None:
+        for leaf in self._unplaced:
+            if isinstance(array := self.values[leaf], Tensor):
+                layout = (array.address, DTYPES[array.dtype], array.shape, array.strides)
+                device = device_holding(array.address)
+                self.values[leaf] = borrowed_tensor(*layout, device, array._read_only)
+
+    def first_address(self) -> int | None:
+        tensors = (value.address for value in self.values.values() if isinstance(value, Tensor))
+        pointers = (v for leaf in self._pointers if isinstance(v := self.values[leaf], int))
+        return next(filter(None, (*tensors, *pointers)), None)
+
+    def ordinal(self) -> int | None:
+        """The one device that the call names, if it names any."""
+        named = {
+            value.device: leaf
+            for leaf, value in reversed(self.values.items())
+            if isinstance(value, Tensor) and value.device is not None
+        }
+        if type(self.device) is int:
+            named.setdefault(self.device, "device=")
+        if len(named) > 1:
+            places = ", ".join(f"{leaf} on cuda:{n}" for n, leaf in sorted(named.items()))
+            raise UnreadableArgument(f"{self.kernel}: expected one device, got {places}.")
+        return next(iter(named), None)
+
+    def check_stream(self) -> None:
+        if self._stream is not None:
+            try:
+                self._stream = stream_handle(self._stream)
+            except CallError as error:
+                raise CallError(f"{self.kernel}: {error}") from None
+        elif len(self._frameworks) != 1:
+            reason = "no argument comes from a framework with a current stream"
+            if self._frameworks:
+                reason = f"{' and '.join(self._frameworks)} each have a current stream"
+            raise CallError(f"{self.kernel}: stream: none was given, and {reason}. Pass stream=.")
+
+    def stream(self, ordinal: int) -> int:
+        if self._stream is not None:
+            return int(self._stream)
+        (framework,) = self._frameworks.values()
+        assert framework.current_stream
+        return framework.current_stream(ordinal)

@@ -1,0 +1,136 @@
+"""Calls as data: the JSON Lines files that recorders write and `covers`, `tune` and `pack` read."""
+
+import json
+import os
+from collections.abc import Iterator, Mapping, Sequence
+from pathlib import Path
+from typing import Any, NamedTuple
+
+from .._errors import BundleError, CallError, did_you_mean
+from .._formats.index import RESERVED_NAMES, Argument
+from .._formats.schema import to_data
+from .._formats.signature import compact_strides
+from .tensor import Tensor, Value
+
+FULL_ALIGNMENT = 256  # what the allocators give; a record names only less than this
+SOME_ADDRESS = 1 << 40
+_CALL_KEYS = ("kernel", "select", "args")
+_TENSOR_KEYS = ("dtype", "shape", "strides", "align")
+
+
+class RecordedCall(NamedTuple):
+    kernel: str
+    select: dict[str, Any]
+    args: dict[str, Any]  # numbers, lists, and Tensors at made-up addresses
+    where: str  # file:line
+
+
+def _alignment(address: int) -> dict[str, int]:
+    align = address & -address
+    return {"align": align} if 0 < align < FULL_ALIGNMENT else {}
+
+
+def _describe_value(kind: str, value: Value) -> Any:
+    if isinstance(value, Tensor):
+        compact = value.strides == compact_strides(value.shape)
+        strides = {} if compact else {"strides": list(value.strides)}
+        shape = list(value.shape)
+        return {"dtype": value.dtype, "shape": shape, **strides, **_alignment(value.address)}
+    if kind == "pointer" and isinstance(value, int) and value > 0:
+        return _alignment(value)
+    return to_data(value)
+
+
+def describe_call(
+    kernel: str,
+    selection: Mapping[str, Any],
+    arguments: Sequence[Argument],
+    values: Mapping[str, Value],
+) -> dict[str, Any]:
+    """All that dispatch depends on, and no address or data."""
+    args = {}
+    for argument in arguments:
+        items = [_describe_value(argument.kind, values[leaf]) for leaf in argument.leaves]
+        while items and items[-1] is None:
+            items.pop()
+        if items:
+            args[argument.name] = items[0] if argument.items is None else items
+        elif argument.items is not None and not argument.optional:
+            args[argument.name] = []
+    return {"kernel": kernel, **({"select": dict(selection)} if selection else {}), "args": args}
+
+
+def _check_keys(data: Any, keys: Sequence[str], what: str) -> None:
+    if not isinstance(data, dict):
+        raise CallError(f"expected {what} as an object with {', '.join(keys)}; got {data!r:.60}.")
+    for key in data:
+        if key not in keys:
+            raise CallError(
+                f"unknown key '{key}' in {what}; expected {', '.join(keys)}."
+                + did_you_mean(key, keys)
+            )
+
+
+def _read_value(name: str, data: Any, in_list: bool = False) -> Any:
+    if isinstance(data, list) and not in_list:
+        return [_read_value(name, item, in_list=True) for item in data]
+    if data is None or isinstance(data, (int, float)):
+        return data
+    if data in ("inf", "-inf", "nan"):
+        return float(data)
+    _check_keys(data, _TENSOR_KEYS, f"the argument {name}")
+    align = data.get("align", FULL_ALIGNMENT)
+    if type(align) is not int or align < 1 or align.bit_count() != 1:
+        raise CallError(f"{name}: expected align to be a power of two, got {align!r}.")
+    address = SOME_ADDRESS + (align if align < FULL_ALIGNMENT else 0)
+    if data.keys() <= {"align"}:
+        return address
+    try:
+        return Tensor(address, data.get("dtype"), data.get("shape"), data.get("strides"))
+    except CallError as error:
+        raise CallError(f"{name}: {error}") from None
+
+
+def parse_call(data: Any, where: str) -> RecordedCall:
+    try:
+        _check_keys(data, _CALL_KEYS, "a call")
+        kernel, select, args = data.get("kernel"), data.get("select", {}), data.get("args")
+        if not (isinstance(kernel, str) and isinstance(select, dict) and isinstance(args, dict)):
+            raise CallError("expected `kernel` to be a name, and `args` and `select` objects.")
+        if reserved := [name for name in args if name in RESERVED_NAMES]:
+            raise CallError(f"args: '{reserved[0]}' is no part of a recorded call. Remove it.")
+        values = {name: _read_value(name, value) for name, value in args.items()}
+    except CallError as error:
+        raise BundleError(f"{where}: {error}") from None
+    return RecordedCall(kernel, select, values, where)
+
+
+def _objects(text: str, path: object) -> Iterator[tuple[Any, int]]:
+    """JSON values in a row, so that an editor's pretty-printing does no harm."""
+    decoder, position, line = json.JSONDecoder(), 0, 1
+    while True:
+        start = position
+        while start < len(text) and text[start].isspace():
+            start += 1
+        if start == len(text):
+            return
+        line += text.count("\n", position, start)
+        try:
+            data, position = decoder.raw_decode(text, start)
+        except (ValueError, RecursionError) as error:
+            raise BundleError(
+                f"{path}:{getattr(error, 'lineno', line)}: expected one JSON object for each "
+                f"call: {getattr(error, 'msg', error)}."
+            ) from None
+        yield from ((item, line) for item in (data if isinstance(data, list) else [data]))
+        line += text.count("\n", start, position)
+
+
+def read_calls(path: str | os.PathLike[str]) -> list[RecordedCall]:
+    try:
+        content = Path(path).read_bytes()
+        text = content.decode(json.detect_encoding(content))
+    except (OSError, UnicodeDecodeError) as error:
+        reason = getattr(error, "strerror", "it is not UTF-8")
+        raise BundleError(f"Cannot read the file of calls {path}: {reason}.") from None
+    return [parse_call(data, f"{path}:{line}") for data, line in _objects(text, path)]

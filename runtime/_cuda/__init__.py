@@ -1,0 +1,1 @@
+"""Loads cubins and launches them, through the CUDA driver."""

@@ -1,0 +1,192 @@
+"""Starts the CUDA driver through cuda-python, turns its codes into errors, and launches."""
+
+import ctypes
+import functools
+import os
+import struct
+from collections.abc import Sequence
+from typing import Any
+
+from .._arguments.frameworks import stream_handle
+from .._arguments.tensor import Tensor
+from .._dispatch.gpu import cuda_release
+from .._errors import DeviceError, DriverError, Error, Refusal
+from .._extension import native
+from .._formats.interpreter import Launch
+from .._formats.plan import ATTRIBUTES, TENSOR_MAP_WORDS, TensorMap
+
+NOT_INITIALIZED, NO_CONTEXT = 3, 201
+_INVALID_VALUE = 1
+_STICKY = frozenset((226, 700, 702, 710, 714, 715, 716, 717, 718, 719, 721, 810, 911))
+_LEGACY_STREAM = 1
+# What the native launcher calls, in its order, each at the version of the typedef it uses.
+_ENTRY_POINTS = {
+    "cuLaunchKernelEx": 11060,
+    "cuCtxGetId": 12000,
+    "cuCtxPushCurrent": 4000,
+    "cuCtxPopCurrent": 4000,
+    "cuTensorMapEncodeTiled": 12000,
+}
+_ATTRIBUTE_IDS = {name: key for key, (name, _) in ATTRIBUTES.items()}
+_ATTRIBUTE_VALUE_OFFSET = 8
+_FORKED = (
+    "This process was forked after CUDA had started, and CUDA cannot be used in it. Start "
+    "workers with the 'spawn' method, or fork before the first launch or preload."
+)
+_SMALL_TENSOR_BYTES = 128 << 10
+_ELEMENT_BYTES = (1, 2, 4, 4, 8, 8, 2, 4, 8, 2, 4, 4, 4)  # by CUtensorMapDataType
+
+_halted: Error | None = None
+
+
+def _halt(reason: Error) -> None:
+    global _halted
+    _halted = reason
+    if native:
+        native.halt()
+
+
+def raise_if_halted() -> None:
+    if isinstance(_halted, DriverError):
+        raise DriverError(str(_halted), _halted.code, sticky=True)
+    if _halted:
+        raise DeviceError(str(_halted))
+
+
+class Driver:
+    def __init__(self) -> None:
+        try:
+            from cuda.bindings import driver as api
+
+            self.api: Any = api
+            (status,) = self.api.cuInit(0)
+        except (ImportError, RuntimeError, OSError) as error:
+            raise DeviceError(
+                f"Cannot load the CUDA driver ({str(error).strip().splitlines()[0]}). Install "
+                "an NVIDIA driver and cuda-bindings; in a container, pass the GPU through."
+            ) from None
+        if status == NOT_INITIALIZED:
+            raise DeviceError(_FORKED)
+        if status:
+            raise DeviceError(
+                f"cuInit failed with {self._name(status)}. Check that a GPU is present and "
+                "that CUDA_VISIBLE_DEVICES does not hide it."
+            )
+        os.register_at_fork(after_in_child=lambda: _halt(DeviceError(_FORKED)))
+        self.version: int = self.call("cuDriverGetVersion")
+        if self.version < max(_ENTRY_POINTS.values()):
+            raise DeviceError(
+                f"The driver supports CUDA {self.cuda}; expected 12.0 or later. Upgrade it."
+            )
+        addresses = [self.entry_point(*entry) for entry in _ENTRY_POINTS.items()]
+        words, pointer = ctypes.c_uint32, ctypes.c_void_p
+        prototype = ctypes.PYFUNCTYPE(
+            ctypes.c_int, pointer, words, words, *[pointer] * 5, *[words] * 4
+        )
+        self._encode = prototype(addresses[-1])
+        if native:
+            native.connect(*addresses, Tensor, stream_handle)
+
+    @property
+    def cuda(self) -> str:
+        return cuda_release(self.version)
+
+    def entry_point(self, name: str, version: int) -> int:
+        address = int(self.call("cuGetProcAddress", name.encode(), version, _LEGACY_STREAM)[0])
+        if not address:
+            raise DeviceError(f"The driver (CUDA {self.cuda}) lacks {name}. Upgrade it.")
+        return address
+
+    def call(self, function: str, *args: Any, doing: str = "") -> Any:
+        status, *results = getattr(self.api, function)(*args)
+        if status:
+            raise self.error(int(status), f"{doing}: {function}" if doing else function)
+        return results[0] if len(results) == 1 else results
+
+    def _name(self, code: int) -> str:
+        try:
+            return f"{self.api.CUresult(code).name} ({int(code)})"
+        except ValueError:
+            return f"CUDA error {code}"
+
+    def error(self, code: int, what: str) -> DriverError:
+        message = f"{what} failed with {self._name(code)}."
+        if code not in _STICKY:
+            return DriverError(message, code)
+        error = DriverError(
+            f"{message} This error is sticky: it may come from any earlier kernel in this "
+            "process, and every later CUDA call fails too. Restart the process; "
+            "CUDA_LAUNCH_BLOCKING=1 or compute-sanitizer finds the kernel at fault.",
+            code,
+            sticky=True,
+        )
+        _halt(DriverError(str(error), code, sticky=True))
+        return error
+
+    def launch_error(self, code: int, variant: object, done: int) -> DriverError:
+        after = f", after {done} of the call's launches were made," if done else ""
+        return self.error(code, f"{variant}: cuLaunchKernelEx{after}")
+
+    def launch_config(self, launch: Launch, stream: int, pdl: bool) -> Any:
+        config = self.api.CUlaunchConfig()
+        config.gridDimX, config.gridDimY, config.gridDimZ = launch.grid
+        config.blockDimX, config.blockDimY, config.blockDimZ = launch.block
+        config.sharedMemBytes = launch.shared_bytes
+        config.hStream = self.api.CUstream(stream)
+        attributes = [
+            self._attribute(name, words)
+            for name, words in launch.attributes.items()
+            if pdl or name != "pdl"
+        ]
+        config.attrs, config.numAttrs = attributes, len(attributes)
+        return config
+
+    def launch(self, function: int, launch: Launch, stream: int, pdl: bool) -> int:
+        config = self.launch_config(launch, stream, pdl)
+        buffers = [ctypes.create_string_buffer(param, len(param)) for param in launch.params]
+        pointers = (ctypes.c_void_p * len(buffers))(*map(ctypes.addressof, buffers))
+        params = ctypes.addressof(pointers) if buffers else 0
+        return int(self.api.cuLaunchKernelEx(config, self.api.CUfunction(function), params, 0)[0])
+
+    def _attribute(self, name: str, words: Sequence[int]) -> Any:
+        attribute = self.api.CUlaunchAttribute()
+        attribute.id = self.api.CUlaunchAttributeID(_ATTRIBUTE_IDS[name])
+        value = struct.pack(f"={len(words)}I", *words)
+        ctypes.memmove(attribute.getPtr() + _ATTRIBUTE_VALUE_OFFSET, value, len(value))
+        return attribute
+
+    def encode(self, tensor_map: TensorMap, mend_small: bool) -> Sequence[int]:
+        """A descriptor's words. `mend_small` works round the driver's bug on Blackwell."""
+        buffer = ctypes.create_string_buffer(256)
+        start = ctypes.addressof(buffer) + 127 & ~127
+        data_type, address, dims, strides, box, element_strides, *modes = tensor_map
+        wide, narrow = ctypes.c_uint64 * 5, ctypes.c_uint32 * 5
+        lists = wide(*dims), wide(*strides), narrow(*box), narrow(*element_strides)
+        status = self._encode(start, data_type, len(dims), address, *lists, *modes)
+        if status == _INVALID_VALUE:
+            raise Refusal(
+                f"the driver rejects the TMA descriptor {tensor_map}. It needs an address and "
+                "strides in multiples of 16 bytes, and no empty axis"
+            )
+        if status:
+            raise self.error(status, "cuTensorMapEncodeTiled")
+        words = list((ctypes.c_uint64 * TENSOR_MAP_WORDS).from_address(start))
+        if mend_small and _spanned_bytes(tensor_map) < _SMALL_TENSOR_BYTES:
+            words[1] &= ~(1 << 21)
+        return words
+
+
+def _spanned_bytes(tensor_map: TensorMap) -> int:
+    inner, *outer = tensor_map.dims
+    known = tensor_map.data_type < len(_ELEMENT_BYTES)
+    row = inner * _ELEMENT_BYTES[tensor_map.data_type] if known else inner // 2
+    return row + sum((n - 1) * step for n, step in zip(outer, tensor_map.strides, strict=True))
+
+
+_start = functools.cache(Driver)
+
+
+def driver() -> Driver:
+    """The driver, started on first use. Nothing else in the runtime touches CUDA before this."""
+    raise_if_halted()
+    return _start()

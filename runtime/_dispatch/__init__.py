@@ -1,0 +1,1 @@
+"""Chooses the variant for a call, with no driver."""

@@ -1,0 +1,65 @@
+"""Decides the calls of one kernel: which variant takes each, or why none does."""
+
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+from .._arguments.binding import Call
+from .._errors import CallError
+from .._formats.device import Device
+from .._formats.family import Family, StoredVariant
+from .._formats.interpreter import Encoder, encode_nothing
+from .._formats.tuning_table import Preferences, PreferencesByGpu
+from .evaluation import Choice, first_to_accept
+from .gpu import Gpu, runnable_targets
+from .miss import explain_miss
+from .search import Shortlist, features_of, shortlist
+from .selection import Selection, complete, is_selected, narrow
+
+_SHORTLISTS_TO_KEEP = 256
+
+
+class Dispatcher:
+    """A kernel's variants, narrowed by a selection and ordered by a tuning table."""
+
+    def __init__(self, family: Family, selection: Selection, tuning: PreferencesByGpu) -> None:
+        self.family = family
+        self.selection = selection
+        self._tuning = tuning
+        self._shortlists: dict[tuple[object, ...], Shortlist] = {}
+
+    def narrowed(self, axes: Mapping[str, Any]) -> "Dispatcher":
+        return Dispatcher(self.family, narrow(self.family, self.selection, axes), self._tuning)
+
+    def variants(self) -> list[StoredVariant]:
+        return [v for v in self.family.variants() if is_selected(self.selection, v)]
+
+    def preferences(self, device: Device) -> Preferences | None:
+        return self._tuning.get((self.family.name, device.name))
+
+    def read(self, args: Sequence[Any], kwargs: Mapping[str, Any]) -> Call:
+        return Call(self.family.name, self.family.interface.arguments, args, kwargs)
+
+    def shortlist(self, call: Call, gpu: Gpu) -> Shortlist:
+        family, device = self.family, gpu.device
+        key = (gpu, *map(features_of, call.values.values()))
+        if (found := self._shortlists.get(key)) is None:
+            selection, targets = complete(family, self.selection), runnable_targets(family, gpu)
+            preferences = self.preferences(device)
+            found = shortlist(family, selection, call.values, targets, device, preferences)
+            if len(self._shortlists) >= _SHORTLISTS_TO_KEEP:
+                self._shortlists.clear()
+            self._shortlists[key] = found
+        return found
+
+    def decide(self, call: Call, gpu: Gpu, encode: Encoder = encode_nothing) -> Choice:
+        if choice := first_to_accept(self.shortlist(call, gpu).variants, call.values, gpu, encode):
+            return choice
+        family = self.family
+        selection, targets = complete(family, self.selection), runnable_targets(family, gpu)
+        untuned = shortlist(family, selection, call.values, targets, gpu.device).variants
+        if rejected := first_to_accept(untuned, call.values, gpu, encode):
+            raise CallError(
+                f"{family.name}: {rejected.variant} would take this call, but the tuning table "
+                "records that it gave a wrong result. Fix it or add another, and tune again."
+            )
+        raise explain_miss(family, selection, call.values, targets, gpu, encode)

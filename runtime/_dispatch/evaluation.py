@@ -1,0 +1,52 @@
+"""Puts a call through a variant's checks, its guard and its plan."""
+
+from collections.abc import Sequence
+from typing import NamedTuple
+
+from .._arguments.tensor import Values
+from .._errors import Refusal
+from .._formats.family import StoredVariant
+from .._formats.interpreter import Encoder, Launch, check_limits, encode_nothing, run, shared_limit
+from .checks import check_arguments
+from .gpu import Gpu, device_facts, wrong_assumption
+
+
+class Choice(NamedTuple):
+    variant: StoredVariant
+    launches: list[Launch]
+
+
+def evaluate(
+    variant: StoredVariant, values: Values, gpu: Gpu | None, encode: Encoder = encode_nothing
+) -> list[Launch]:
+    """The launches for a call, or a Refusal. With no gpu, it checks what needs no device."""
+    plan = variant.plan
+    if gpu and (problem := wrong_assumption(variant, gpu.device)):
+        raise Refusal(problem, "device")
+    variables = check_arguments(plan.signature, values)
+    if variables is None or (gpu is None and plan.signature.facts):
+        return []
+    variables += device_facts(variant, gpu) if gpu else []
+    variables += [0] * len(plan.signature.computed)
+    run(plan.guard, variables)
+    if gpu is None:
+        return []
+    launches = [x for x in run(plan.host, variables, plan.functions, encode) if 0 not in x.grid]
+    limits = {function.name: shared_limit(gpu.device, function) for function in plan.functions}
+    for launch in launches:
+        check_limits(launch, limits[launch.function])
+    return launches
+
+
+def first_to_accept(
+    variants: Sequence[StoredVariant],
+    values: Values,
+    gpu: Gpu | None,
+    encode: Encoder = encode_nothing,
+) -> Choice | None:
+    for variant in variants:
+        try:
+            return Choice(variant, evaluate(variant, values, gpu, encode))
+        except Refusal:
+            continue
+    return None

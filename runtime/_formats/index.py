@@ -1,0 +1,202 @@
+"""The index of one kernel for one target: its interface, and a tree of pages of variants.
+
+Each page and variant has a box: ranges that a call must lie in to have any chance. A look-up
+reads only the pages whose box holds the call, so its cost hardly grows with the variant count.
+"""
+
+import re
+from collections.abc import Mapping
+from typing import Any, NamedTuple
+
+from . import schema
+from .device import FACTS
+from .dtypes import DType
+from .schema import INT64_MAX, INT64_MIN, Malformed, require
+from .signature import MAX_LEAVES, MAX_RANK
+
+PAGE_SIZE = 16
+MAX_DEPTH = 8
+RESERVED_NAMES = ("stream", "device", "options")
+TENSOR_KINDS = ("input", "output", "inout")
+KIND, VALUE = -2, -1  # a feature is one of these, or the number of an axis
+ABSENT, NUMBER = 1, 2  # values of KIND; a tensor's comes from `tensor_kind`
+
+_FEATURE = re.compile(rf"(.+)\.(?:(kind)|(value)|shape\[([0-{MAX_RANK - 1}])\])")
+_VARIANT_HASH = re.compile(r"[0-9a-f]{32}")
+
+Box = dict[str, tuple[int, int]]  # feature: (low, high). A feature that is 0 lies in every range.
+
+
+class Argument(NamedTuple):
+    name: str
+    kind: str
+    optional: bool
+    items: int | None  # for a list, its greatest length
+
+    @property
+    def leaves(self) -> list[str]:
+        if self.items is None:
+            return [self.name]
+        return [f"{self.name}[{index}]" for index in range(self.items)]
+
+
+class Axis(NamedTuple):
+    name: str
+    role: str  # "inferred" from the arguments, "selected" by the caller, or "tune"
+    values: tuple[Any, ...] | None  # None where they are too many to list
+    default: tuple[Any, ...]  # empty, or the one value that a call gets without `select`
+
+
+class Interface(NamedTuple):
+    arguments: tuple[Argument, ...]
+    axes: tuple[Axis, ...]
+    spec: str  # the spec's file name
+    lines: dict[str, int]  # where its keys are, for errors
+    decided_by: dict[str, str]  # such as "x.shape[1]": "hidden"
+
+    @property
+    def leaves(self) -> list[str]:
+        return [leaf for argument in self.arguments for leaf in argument.leaves]
+
+    def rival_key(self, params: Mapping[str, Any]) -> str:
+        """Equal for rivals: variants that differ only in `tune` axes, so compute the same."""
+        return repr([params[axis.name] for axis in self.axes if axis.role != "tune"])
+
+    def agrees_with(self, other: "Interface") -> bool:
+        """Whether variants built under each can serve as one kernel."""
+        roles = [[(a.name, a.role, a.default) for a in side.axes] for side in (self, other)]
+        return self.arguments == other.arguments and roles[0] == roles[1]
+
+
+class Entry(NamedTuple):
+    """One variant."""
+
+    params: dict[str, Any]
+    order: int  # its place in the spec
+    fixed: int  # how many of its extents are fixed
+    box: Box
+    assumes: dict[str, int]
+    plan: str
+    cubin: str
+    hash: str | None = None  # since format 2
+
+
+class Branch(NamedTuple):
+    page: str
+    box: Box
+    axes: dict[str, tuple[Any, ...]]  # the values below it, for axes that have few
+
+
+class Page(NamedTuple):
+    branches: tuple[Branch, ...]
+    entries: tuple[Entry, ...]
+
+
+class Tool(NamedTuple):
+    version: str
+    sha256: str
+
+
+class Provenance(NamedTuple):
+    compiler: Tool
+    cuda: int  # the compiler's flavour, which is also the oldest CUDA major that loads the cubins
+    builder: Tool
+    sources: dict[str, str]
+
+
+class Index(NamedTuple):
+    interface: Interface
+    provenance: Provenance
+    common: Box  # what every variant's box would repeat
+    root: Page
+
+
+def tensor_kind(dtype: DType, rank: int) -> int:
+    return dtype.number * 16 + rank
+
+
+def parse_feature(feature: str) -> tuple[str, int]:
+    """Splits `x.shape[1]` into ("x", 1), `x.kind` into ("x", KIND), `k.value` into ("k", VALUE)."""
+    match = _FEATURE.fullmatch(feature)
+    if match is None:
+        raise Malformed("a feature such as x.shape[0]", feature)
+    return match[1], KIND if match[2] else VALUE if match[3] else int(match[4])
+
+
+def _range(data: Any) -> tuple[int, int]:
+    if type(data) is list and len(data) == 2:
+        low, high = data
+        if type(low) is type(high) is int and INT64_MIN <= low <= high <= INT64_MAX:
+            return low, high
+    raise Malformed("a range", data)
+
+
+def _variant_hash(data: Any) -> str:
+    require(type(data) is str and _VARIANT_HASH.fullmatch(data), "32 hexadecimal digits", data)
+    return str(data)
+
+
+def _checked_interface(**fields: Any) -> Interface:
+    interface = Interface(**fields)
+    names = [argument.name for argument in interface.arguments]
+    valid = all(name.isidentifier() and name not in RESERVED_NAMES for name in names)
+    require(valid and len(set(names)) == len(names), "distinct argument names", names)
+    require(len(interface.leaves) <= MAX_LEAVES, f"at most {MAX_LEAVES} arguments", names)
+    return interface
+
+
+_box = schema.mapping_of(_range)
+_values = schema.list_of(schema.literal, 64)
+_tool = schema.record(Tool, version=schema.text, sha256=schema.sha256)
+_argument = schema.record(
+    Argument,
+    name=schema.text,
+    kind=schema.one_of((*TENSOR_KINDS, "scalar", "pointer")),
+    optional=schema.boolean,
+    items=schema.optional(schema.integer(0, MAX_LEAVES)),
+)
+_axis = schema.record(
+    Axis,
+    name=schema.text,
+    role=schema.one_of(("inferred", "selected", "tune")),
+    values=schema.optional(_values),
+    default=schema.list_of(schema.literal, 1),
+)
+read_interface = schema.record(
+    _checked_interface,
+    arguments=schema.list_of(_argument, MAX_LEAVES),
+    axes=schema.list_of(_axis, 256),
+    spec=schema.text,
+    lines=schema.mapping_of(schema.integer()),
+    decided_by=schema.mapping_of(schema.text),
+)
+read_entry = schema.record(
+    Entry,
+    params=schema.mapping_of(schema.literal),
+    order=schema.integer(),
+    fixed=schema.integer(),
+    box=_box,
+    assumes=schema.mapping_of(schema.integer(), schema.one_of(FACTS)),
+    plan=schema.sha256,
+    cubin=schema.sha256,
+    hash=schema.Added(_variant_hash),
+)
+_branch = schema.record(Branch, page=schema.sha256, box=_box, axes=schema.mapping_of(_values))
+read_page = schema.record(
+    Page,
+    branches=schema.list_of(_branch, PAGE_SIZE),
+    entries=schema.list_of(read_entry, PAGE_SIZE),
+)
+read_index = schema.record(
+    Index,
+    interface=read_interface,
+    provenance=schema.record(
+        Provenance,
+        compiler=_tool,
+        cuda=schema.integer(12, 99),
+        builder=_tool,
+        sources=schema.mapping_of(schema.sha256),
+    ),
+    common=_box,
+    root=read_page,
+)

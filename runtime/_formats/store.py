@@ -1,0 +1,186 @@
+"""The files of a bundle: its manifest, and content-addressed files checked as they are read."""
+
+import contextlib
+import fcntl
+import hashlib
+import json
+import os
+import stat
+import weakref
+from collections.abc import Iterator, Mapping, Sequence
+from pathlib import Path
+from typing import Any, NamedTuple, TypeVar
+
+from .._errors import BundleError
+from . import schema
+from .schema import Malformed, Reader
+
+T = TypeVar("T")
+
+FORMAT = 2  # of a new build. What is repacked or joined keeps the format that it had.
+MANIFEST = "manifest.json"
+SHARD_KEY = "shard"  # in the provenance of a folder that holds only a share of a build
+SUFFIXES = {"index": ".json", "plans": ".json", "tuning": ".json", "cubins": ".cubin"}
+MAX_JSON_BYTES = 32 << 20
+MAX_CUBIN_BYTES = 256 << 20
+_BLANK_CHECKSUM = "0" * 64
+_REMEDY = "Copy or build the bundle again."
+
+
+class Manifest(NamedTuple):
+    format: int
+    kernels: dict[str, Any]  # name: {target: hash of its index}; checked on first use
+    tuning: str | None
+    provenance: dict[str, Any]
+
+
+def content_hash(content: bytes) -> str:
+    return hashlib.sha256(content).hexdigest()
+
+
+def file_name(folder: str, digest: str) -> str:
+    return f"{folder}/{digest}{SUFFIXES[folder]}"
+
+
+def encode_manifest(manifest: Manifest) -> bytes:
+    data = {"checksum": _BLANK_CHECKSUM, **manifest._asdict()}
+    blank = json.dumps(data, indent=1, sort_keys=True).encode() + b"\n"
+    return blank.replace(_BLANK_CHECKSUM.encode(), content_hash(blank).encode(), 1)
+
+
+def check_format(data: Any, what: str, newest: int = FORMAT) -> None:
+    version = data.get("format") if type(data) is dict else None
+    if type(version) is int and version > newest:
+        raise BundleError(
+            f"{what} has format {version}, which is newer than this runtime: it reads up to "
+            f"format {newest}. Upgrade cubinet."
+        )
+    schema.require(type(version) is int and version > 0, "a format number", version)
+
+
+def decode_manifest(content: bytes, path: Path) -> Manifest:
+    with blaming(path):
+        data = schema.parse_json(content)
+        check_format(data, f"The bundle in {path.parent}")
+        checksum = schema.sha256(data.get("checksum"))
+        actual = content_hash(content.replace(checksum.encode(), _BLANK_CHECKSUM.encode(), 1))
+        schema.require(actual == checksum, f"the checksum {checksum}", actual)
+        return _read_manifest({k: v for k, v in data.items() if k != "checksum"})
+
+
+@contextlib.contextmanager
+def blaming(path: object, remedy: str = _REMEDY) -> Iterator[None]:
+    try:
+        yield
+    except Malformed as error:
+        raise BundleError(f"{path} is damaged: {error}. {remedy}") from None
+
+
+def _object(data: Any) -> Any:
+    schema.require(type(data) is dict, "an object", data)
+    return data
+
+
+_read_manifest = schema.record(
+    Manifest,
+    format=schema.integer(1),
+    kernels=_object,
+    tuning=schema.optional(schema.sha256),
+    provenance=_object,
+)
+
+
+def _open(path: Path) -> int:
+    # Without O_NONBLOCK, a pipe in a file's place would hang the server.
+    return os.open(path, os.O_RDONLY | os.O_NONBLOCK | os.O_CLOEXEC)
+
+
+def _read_all(descriptor: int, path: Path, limit: int) -> bytes:
+    status = os.fstat(descriptor)
+    if not stat.S_ISREG(status.st_mode) or status.st_size > limit:
+        raise BundleError(f"{path}: expected a plain file of at most {limit} bytes.")
+    with open(descriptor, "rb", closefd=False) as file:
+        return file.read(status.st_size)
+
+
+def read_file(path: Path, limit: int = MAX_JSON_BYTES) -> bytes:
+    descriptor = _open(path)
+    try:
+        return _read_all(descriptor, path, limit)
+    finally:
+        os.close(descriptor)
+
+
+class Store:
+    """One bundle's files, which may be spread over several folders."""
+
+    def __init__(self, roots: Sequence[Path], manifest_bytes: bytes) -> None:
+        self.roots = tuple(roots)
+        self.manifest_bytes = manifest_bytes
+        self.manifest = decode_manifest(manifest_bytes, self.roots[0] / MANIFEST)
+        self._parsed: dict[tuple[str, Reader[Any]], Any] = {}
+
+    @property
+    def digest(self) -> str:
+        return "sha256:" + content_hash(self.manifest_bytes)
+
+    def read(self, folder: str, digest: str) -> bytes:
+        name = file_name(folder, digest)
+        path = next((root / name for root in self.roots[1:] if (root / name).exists()), None)
+        path = path or self.roots[0] / name
+        try:
+            content = read_file(path, MAX_CUBIN_BYTES if folder == "cubins" else MAX_JSON_BYTES)
+        except OSError as error:
+            raise BundleError(f"Cannot read {path}: {error.strerror}. {_REMEDY}") from None
+        if (actual := content_hash(content)) != digest:
+            raise BundleError(
+                f"{path} is damaged: expected the hash in its name, found {actual} "
+                f"({len(content)} bytes). {_REMEDY}"
+            )
+        return content
+
+    def parse(self, folder: str, digest: str, reader: Reader[T]) -> T:
+        if (digest, reader) not in self._parsed:
+            content = self.read(folder, digest)
+            with self.blaming(folder, digest):
+                self._parsed[digest, reader] = reader(schema.parse_json(content))
+        parsed: T = self._parsed[digest, reader]
+        return parsed
+
+    def blaming(self, folder: str, digest: str) -> contextlib.AbstractContextManager[None]:
+        return blaming(f"{self.roots[0]}/{file_name(folder, digest)}")
+
+
+class ComposedStore(Store):
+    """A bundle made from the files of others, and a few of its own that are held in memory."""
+
+    def __init__(self, roots: Sequence[Path], manifest: bytes, own: Mapping[str, bytes]) -> None:
+        super().__init__(roots, manifest)
+        self._own = own
+
+    def read(self, folder: str, digest: str) -> bytes:
+        return self._own.get(file_name(folder, digest)) or super().read(folder, digest)
+
+
+def open_store(path: str | os.PathLike[str]) -> Store:
+    """Opens a bundle's folder, and marks its manifest as in use until the Store is dropped."""
+    try:
+        root = Path(path).absolute()
+        if root.name == MANIFEST and not root.is_dir():
+            root = root.parent
+        descriptor = _open(root / MANIFEST)
+    except (OSError, TypeError, ValueError) as error:
+        raise BundleError(
+            f"Cannot open a bundle at {path}: {getattr(error, 'strerror', error)}. Expected a "
+            f"folder that holds {MANIFEST}; `cubinet build specs/` makes one."
+        ) from None
+    try:
+        # The shared lock writes nothing. It tells `cubinet prune` to spare this manifest's files.
+        with contextlib.suppress(OSError):
+            fcntl.flock(descriptor, fcntl.LOCK_SH | fcntl.LOCK_NB)
+        store = Store([root], _read_all(descriptor, root / MANIFEST, MAX_JSON_BYTES))
+    except BaseException:
+        os.close(descriptor)
+        raise
+    weakref.finalize(store, os.close, descriptor)
+    return store

@@ -1,0 +1,10 @@
+/* What is compiled. As one unit, its parts inline each other, which takes a tenth off a call. */
+#include "arguments.c"
+#include "arrays.c"
+#include "candidate.c"
+#include "checks.c"
+#include "floats.c"
+#include "launches.c"
+#include "module.c"
+#include "plan.c"
+#include "routes.c"

@@ -1,0 +1,27 @@
+# The shipped rmsnorm with fixed widths only, so that the runtime's tests have calls to refuse.
+name: rmsnorm
+entry: ../../../specs/rmsnorm/kernel.py:RMSNorm
+targets: [sm_90a, sm_100a]
+matrix:
+  dtype: [bf16, f16]
+  hidden: [2048, 4096, 7168]
+  fused: [false, true]
+  early_weight: [false, true]
+defaults:
+  early_weight: false
+tune:
+  threads: [256, 128]
+init:
+  threads: threads
+  early_weight: early_weight
+  form: {text: narrow}
+dims:
+  m: {}
+args:
+  x:            {input: dtype, shape: [m, hidden], strides: [_, 1], large: true}
+  weight:       {input: dtype, shape: [hidden]}
+  out:          {output: dtype, shape: [m, hidden], strides: [_, 1], large: true}
+  residual:     {input: dtype, shape: [m, hidden], strides: [_, 1], large: true, if: fused}
+  residual_out: {output: dtype, shape: [m, hidden], strides: [_, 1], large: true, if: fused}
+  eps:          {scalar: f32, default: 1e-6, min: 0}
+  stream:       stream

@@ -1,0 +1,16 @@
+"""The GPU tests cannot pass by having nothing to run."""
+
+from tests.support.commands import ROOT, run_script
+
+ON_A_GPU = """
+    import sys, pytest
+    from tests.gpu import conftest
+    conftest._why_no_gpu = lambda: ""
+    sys.exit(pytest.main(["-q", "-p", "no:cacheprovider", "tests/gpu/test_commands.py"]))
+"""
+
+
+def test_a_missing_bundle_fails_them(tmp_path):
+    result = run_script(ON_A_GPU, status=1, env={"CUBINET_GPU_BUNDLES": tmp_path}, cwd=ROOT)
+    assert "scripts/build-gpu-bundles makes it" in result.stdout
+    assert "skipped" not in result.stdout and "passed" not in result.stdout

@@ -1,1 +1,1 @@
-"""The library that kernels are written with. Its modules need the DSL: see docs/device.md."""
+"""The library that kernels are written with. It needs the DSL: see docs/reference/device.md."""

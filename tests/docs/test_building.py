@@ -1,26 +1,20 @@
-"""The examples and tables of docs/spec.md and docs/building.md are true."""
+"""The examples and tables of docs/reference/spec.md and docs/guides/building.md are true."""
 
-import argparse
-import os
 import re
 import shutil
 import subprocess
-import sys
 
 import pytest
 
 import runtime
-from builder._commands import build
 from builder._spec import args, expansion, expressions, formulas, operators, parser
 from builder._spec import yaml_nodes as nodes
-from builder._workers.process import worker_environment
 from runtime._formats import signature as _signature
 from runtime._formats.dtypes import DTYPES
 from tests.support.commands import ROOT, files_in, run_builder
-from tests.support.docs import code_blocks
-from tests.support.projects import expand_text, spec
+from tests.support.docs import code_blocks, shell_environment
 
-SPEC, BUILDING = ((ROOT / "docs" / page).read_text() for page in ("spec.md", "building.md"))
+SPEC = (ROOT / "docs/reference/spec.md").read_text()
 KERNELS = {
     "rmsnorm": ("specs/rmsnorm/kernel.py", "dtype=bf16", "hidden=1024", "fused=true"),
     "groups": ("tests/kernels/probes/echo.py", "mode=FANCY"),
@@ -28,7 +22,7 @@ KERNELS = {
 }
 
 
-@pytest.mark.parametrize("text", code_blocks("docs/spec.md", "yaml"), ids=KERNELS)
+@pytest.mark.parametrize("text", code_blocks("docs/reference/spec.md", "yaml"), ids=KERNELS)
 def test_each_example_spec_builds(tmp_path, text):
     name = re.search(r"(?m)^name: (\w+)", text)[1]
     source, *settings = KERNELS[name]
@@ -40,10 +34,8 @@ def test_each_example_spec_builds(tmp_path, text):
 
 
 def test_the_commands_run_in_order(tmp_path):
-    script = "".join(code_blocks("docs/building.md", "sh"))
-    path = f"{os.path.dirname(sys.executable)}:{os.environ['PATH']}"
-    env = os.environ | {"PATH": path, "PYTHONPATH": str(ROOT)}
-    subprocess.run(["sh", "-ec", script], cwd=tmp_path, env=env, check=True)
+    script = "".join(code_blocks("docs/guides/building.md", "sh"))
+    subprocess.run(["sh", "-ec", script], cwd=tmp_path, env=shell_environment(), check=True)
     assert len(runtime.load(tmp_path / "merged")["scale"].variants) == 4
     assert files_in(tmp_path / "merged") == files_in(tmp_path / "artifacts")
 
@@ -64,11 +56,3 @@ def test_the_limits_are_the_real_ones():
         *(expansion.MAX_COMBINATIONS, expansion.MAX_VARIANTS),
         *(_signature.MAX_LEAVES, _signature.MAX_DIMS, _signature.MAX_RANK),
     ]
-
-
-def test_every_option_and_worker_variable_is_documented(tmp_path):
-    command = argparse.ArgumentParser(add_help=False)
-    build.configure(command)
-    variables = worker_environment(expand_text(tmp_path, spec()).jobs[0], "scratch")
-    words = [*re.findall(r"--[a-z]+", command.format_help()), *variables]
-    assert [word for word in words if f"`{word}" not in BUILDING] == []

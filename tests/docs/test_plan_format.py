@@ -1,4 +1,4 @@
-"""docs/plan-format.md says what the runtime does."""
+"""docs/reference/plan-format.md says what the runtime does."""
 
 import json
 import re
@@ -13,7 +13,7 @@ from runtime._formats.operations import OPERATIONS
 from tests.support.commands import ROOT
 from tests.support.docs import code_blocks
 
-PAGE = "docs/plan-format.md"
+PAGE = "docs/reference/plan-format.md"
 
 
 def section(title):

@@ -37,7 +37,7 @@ def test_every_operation_is_right_across_processes(shipped_bundle):
 
 
 def test_the_examples_in_the_manual_run(shipped_bundle, tmp_path, monkeypatch):
-    across, simulated = code_blocks("docs/collectives.md", "python")
+    across, simulated = code_blocks("docs/guides/collectives.md", "python")
     (tmp_path / "artifacts").symlink_to(shipped_bundle)
     (tmp_path / "serve.py").write_text(across)
     torchrun("serve.py", cwd=tmp_path)

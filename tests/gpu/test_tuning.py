@@ -66,5 +66,5 @@ def test_an_index_kernel_is_tuned_only_on_supplied_inputs(probe_bundle, tmp_path
 def test_the_example_in_the_docs_runs(probe_bundle, tmp_path, monkeypatch, capsys):
     (tmp_path / "artifacts").symlink_to(probe_bundle.absolute())
     monkeypatch.chdir(tmp_path)
-    exec("\n".join(code_blocks("docs/tuning.md", "python")), {})
+    exec("\n".join(code_blocks("docs/guides/tuning.md", "python")), {})
     assert capsys.readouterr().out.count("gather[delay=0] for sm_90a {}") == 2

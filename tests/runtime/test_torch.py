@@ -215,10 +215,10 @@ def test_the_example_in_the_docs_compiles(on_cpu, shipped_bundle, tmp_path, monk
     monkeypatch.setenv("TORCHINDUCTOR_CACHE_DIR", str(tmp_path / "inductor"))
     on_cpu("cubinet")
     example = {}
-    exec(code_blocks("docs/torch.md", "python")[0], example)
+    exec(code_blocks("docs/guides/torch.md", "python")[0], example)
     x, weight = randn(3, HIDDEN), randn(HIDDEN)
     assert torch.equal(example["norm"](x, weight), reference(x, weight, 1e-5))
-    assert str(example["rmsnorm"]._schema) == code_blocks("docs/torch.md", "text")[0].strip()
+    assert str(example["rmsnorm"]._schema) == code_blocks("docs/guides/torch.md", "text")[0].strip()
     assert torch.Tag.needs_exact_strides in example["rmsnorm"].tags
 
 

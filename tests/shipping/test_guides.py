@@ -1,4 +1,4 @@
-"""Runs the examples of docs/packaging.md and docs/deployment.md."""
+"""Runs the examples of docs/guides/packaging.md and docs/guides/deployment.md."""
 
 import json
 import os
@@ -39,7 +39,7 @@ def shell(cubinet_wheel, registry, tmp_path):
 
 def test_packaging(shell, shipped_bundle, tmp_path):
     shutil.copytree(shipped_bundle, tmp_path / "artifacts")
-    page, session = (ROOT / "docs/packaging.md").read_text(), ""
+    page, session = (ROOT / "docs/guides/packaging.md").read_text(), ""
     for language, text in re.findall(r"(?ms)^```(sh|python)\n(.*?)^```$", page):
         if language == "python":
             session += text
@@ -54,7 +54,7 @@ def test_packaging(shell, shipped_bundle, tmp_path):
 
 
 def test_deployment(shell, tmp_path, driver_env):
-    page = "docs/deployment.md"
+    page = "docs/guides/deployment.md"
     shutil.copytree(
         SPECS, tmp_path / "specs", ignore=shutil.ignore_patterns("dispatch.yaml", "sh*")
     )

@@ -143,7 +143,7 @@ def test_the_calls_in_the_docs(quack_folder, flash_attn_folder, driver, tmp_path
     monkeypatch.chdir(tmp_path)
     driver.use_device(0)
     names = {}
-    exec(*code_blocks("docs/libraries.md", "python"), names)
+    exec(*code_blocks("docs/guides/libraries.md", "python"), names)
 
     def empty(*shape, dtype=torch.bfloat16):
         return on_gpu(torch.empty(shape, dtype=dtype))
@@ -157,7 +157,7 @@ def test_the_calls_in_the_docs(quack_folder, flash_attn_folder, driver, tmp_path
 
 
 def test_the_spec_in_the_docs(quack_folder, build_once, tmp_path):
-    (tmp_path / "topk.yaml").write_text(*code_blocks("docs/libraries.md", "yaml"))
+    (tmp_path / "topk.yaml").write_text(*code_blocks("docs/guides/libraries.md", "yaml"))
     topk = runtime.load(build_once("topk", tmp_path))["topk"]
     why = topk.explain(raw("bf16", 9, 256), raw("bf16", 9, 8), raw("i32", 9, 8), device=H100)
     assert (why.variant.params, len(why.launches)) == ({"k": 8}, 1)

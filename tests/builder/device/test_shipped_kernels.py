@@ -10,7 +10,7 @@ import pytest
 import runtime
 from tests.support.arrays import raw
 from tests.support.commands import ROOT, run_builder, write_files
-from tests.support.docs import code_blocks
+from tests.support.docs import code_blocks, section
 from tests.support.sampling import ROW_DTYPES
 
 H100 = runtime.Device("sm_90", sm_count=132)
@@ -174,19 +174,17 @@ def exports(path):
 
 @pytest.mark.parametrize("path", LIBRARY, ids=lambda path: path.stem)
 def test_every_export_is_on_the_reference_page_and_used_by_a_kernel(path):
-    section = (
-        (ROOT / "docs/device.md").read_text().partition(f"### `{path.stem}`")[2].partition("\n#")[0]
-    )
+    text = section("docs/reference/device.md", f"`{path.stem}`")
     users = [*(ROOT / "specs").rglob("*.py"), *(ROOT / "tests/kernels/device").glob("*.*")]
     users += (ROOT / "builder/device").glob("*.py")
     code = "".join(user.read_text() for user in users if user != path)
     for name in exports(path):
-        assert re.search(rf"`{name}\b", section), name
+        assert re.search(rf"`{name}\b", text), name
         assert re.search(rf"{path.stem}\.{name}\b|{path.stem} import .*\b{name}\b", code), name
 
 
 def test_the_example_on_the_reference_page_builds_for_any_target(tmp_path):
-    (tmp_path / "kernel.py").write_text(code_blocks("docs/device.md", "python")[0])
+    (tmp_path / "kernel.py").write_text(code_blocks("docs/reference/device.md", "python")[0])
     text = (ROOT / "specs/softmax/softmax.yaml").read_text().replace("Softmax", "UnitRows")
     (tmp_path / "spec.yaml").write_text(
         re.sub(r"(?m)^  (wide_block|keeps): .*\n(    .*\n)*", "", text)

@@ -40,7 +40,10 @@ def test_it_accepts_every_spec_in_the_repository(path):
 
 
 def test_it_accepts_the_docs_and_other_spellings():
-    for text in [*code_blocks("docs/spec.md", "yaml"), spec(targets="[sm90a, 10.0f, 8.0, 89]")]:
+    for text in [
+        *code_blocks("docs/reference/spec.md", "yaml"),
+        spec(targets="[sm90a, 10.0f, 8.0, 89]"),
+    ]:
         assert complaints(text) == []
 
 

@@ -229,5 +229,5 @@ def test_a_bundle_of_another_protocol_or_without_the_kernels_is_refused(run, tmp
 
 
 def test_every_public_name_is_documented():
-    text = (ROOT / "docs/collectives.md").read_text()
+    text = (ROOT / "docs/guides/collectives.md").read_text()
     assert [name for name in collectives.__all__ if not re.search(rf"`{name}\b", text)] == []

@@ -35,7 +35,10 @@ def test_inspect_shows_signatures_and_plans(probe_bundle):
         "branches reached",
         "map0 = encode a tensor map",
         "= sdiv.i32 n.value, divisor.value",
-        *(line.strip(" .") for line in code_blocks("docs/commands.md", "text")[0].splitlines()),
+        *(
+            line.strip(" .")
+            for line in code_blocks("docs/reference/commands.md", "text")[0].splitlines()
+        ),
     ):
         assert words in text
 
@@ -194,11 +197,11 @@ def test_mistakes_get_a_message_and_a_status(probe_bundle, tmp_path, command, st
 
 def test_the_examples_in_the_docs_run_and_write_nothing(shipped_bundle, driver_env, tmp_path):
     (tmp_path / "artifacts").symlink_to(shipped_bundle)
-    run_python("-c", code_blocks("docs/commands.md", "python")[0], cwd=tmp_path)
-    written = code_blocks("docs/commands.md", "json")[0]
+    run_python("-c", code_blocks("docs/reference/commands.md", "python")[0], cwd=tmp_path)
+    written = code_blocks("docs/reference/commands.md", "json")[0]
     assert (tmp_path / "calls.jsonl").read_text() == written.splitlines(keepends=True)[0]
     (tmp_path / "calls.jsonl").write_text(written)
     before = files_in(tmp_path), files_in(shipped_bundle)
-    for line in code_blocks("docs/commands.md", "sh")[0].splitlines():
-        assert run_python(*shlex.split(line)[1:], cwd=tmp_path, env=driver_env).stdout
+    for line in code_blocks("docs/reference/commands.md", "sh")[0].splitlines():
+        assert run_python("-m", *shlex.split(line), cwd=tmp_path, env=driver_env).stdout
     assert (files_in(tmp_path), files_in(shipped_bundle)) == before

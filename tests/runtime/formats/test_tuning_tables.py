@@ -223,6 +223,6 @@ def test_any_change_to_a_plan_that_may_refuse_spares_the_loser(probe_bundle):
 
 
 def test_the_table_in_the_docs_is_read(tmp_path):
-    (tmp_path / "table.json").write_text(code_blocks("docs/tuning.md", "json")[0])
+    (tmp_path / "table.json").write_text(code_blocks("docs/reference/bundle-format.md", "json")[0])
     (entry,) = load_table(tmp_path / "table.json").entries
     assert list(entry.microseconds.values()) == [2.0, float("inf")]

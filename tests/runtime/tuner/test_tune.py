@@ -162,9 +162,9 @@ def test_with_no_driver_it_says_so(probe_bundle, tmp_path):
 
 def test_the_commands_in_the_docs_tune_and_ship(tune, shipped_bundle, tmp_path):
     (tmp_path / "artifacts").symlink_to(shipped_bundle)
-    first, second = code_blocks("docs/tuning.md", "sh")[0].splitlines()
-    tune(first.removeprefix("python -m runtime tune artifacts"), bundle="artifacts")
-    run_python(*shlex.split(second)[1:], cwd=tmp_path)
+    first, second = code_blocks("docs/guides/tuning.md", "sh")[0].splitlines()
+    tune(first.removeprefix("cubinet tune artifacts"), bundle="artifacts")
+    run_python("-m", *shlex.split(second), cwd=tmp_path)
     rmsnorm = runtime.load(tmp_path / "tuned")["rmsnorm"]
     device = runtime.Device("sm_90", name="Recording H100")
     for rows, threads in ((2, 256), (100, 128)):
@@ -176,5 +176,5 @@ def test_the_python_in_the_docs_runs(simulator, probe_bundle, tmp_path):
     """The first block needs torch on a GPU, so tests/gpu runs it; here it has a stand-in."""
     (tmp_path / "artifacts").symlink_to(probe_bundle)
     start = f"from tests.support.simulated_gpu import install; install({str(simulator)!r})\n"
-    script = start + textwrap.dedent(INPUTS) + code_blocks("docs/tuning.md", "python")[1]
+    script = start + textwrap.dedent(INPUTS) + code_blocks("docs/guides/tuning.md", "python")[1]
     assert "gather[delay=0] for sm_90a {}" in run_python("-c", script, cwd=tmp_path).stdout

@@ -15,6 +15,15 @@ class CallError(Error):
     """A call was refused, and nothing was launched."""
 
 
+class OverlapError(CallError):
+    """A written tensor shares memory with another. Both are named by leaf."""
+
+    def __init__(self, message: str, written: str = "", other: str = "") -> None:
+        super().__init__(message)
+        self.written = written
+        self.other = other
+
+
 class DeviceError(Error):
     """There is no usable GPU or driver, or the bundle was not built for this one."""
 
@@ -46,6 +55,20 @@ class Refusal(Exception):
         super().__init__(text)
         self.subject = subject  # what in the spec decides it, such as "x.shape[1]" or "when"
         self.actual = actual
+
+
+class NeedsCopy(Refusal):
+    """An array cannot be used as it is, but `copy`, such as "a copy on the GPU", could."""
+
+    def __init__(self, text: str, copy: str) -> None:
+        super().__init__(text)
+        self.copy = copy
+
+
+def copy_advice(copy: str, written: bool) -> str:
+    """Whoever passes a copy of an output, and is not told more, loses the result."""
+    back = ", keep it, and copy the result back from it" if written else ""
+    return f"Pass {copy}{back}."
 
 
 def did_you_mean(word: object, choices: Iterable[str]) -> str:

@@ -2,7 +2,7 @@
 
 from collections.abc import Collection, Iterator
 
-from runtime._errors import did_you_mean
+from runtime._errors import did_you_mean, listed
 from runtime._formats.dtypes import DTYPES
 from runtime._formats.index import RESERVED_NAMES, TENSOR_KINDS
 
@@ -12,8 +12,10 @@ from .model import GROUP_KINDS, ArgSpec, walk_args
 from .yaml_nodes import Node
 
 COMMON_KEYS = ("param", "if")
+_TENSOR_KEYS = ("shape", "strides", "align", "large", "count", "overlaps")
 KIND_KEYS: dict[str, tuple[str, ...]] = {
-    **dict.fromkeys(TENSOR_KINDS, ("shape", "strides", "align", "large", "count")),
+    "input": _TENSOR_KEYS,
+    **dict.fromkeys(("output", "inout"), (*_TENSOR_KEYS, "in_place")),
     "scalar": ("default", "min", "max", "multiple_of", "value", "count"),
     "pointer": ("align", "count"),
     "const": (),
@@ -63,6 +65,10 @@ def _read_arg(name: str, node: Node, known: Collection[str]) -> ArgSpec:
     kind = _kind(node)
     if not isinstance(node.value, dict):
         return ArgSpec(name, kind, name, node.location, {})
+    if kind == "input" and "in_place" in node.value:
+        raise node.location.error(
+            f"`in_place` goes on the tensor that is written. Give that one `in_place: [{name}]`."
+        )
     keys = node.as_mapping((kind, *KIND_KEYS[kind], *COMMON_KEYS))
     required = {**dict.fromkeys(TENSOR_KINDS, "shape"), "struct": "fields"}.get(kind)
     if required and required not in keys:
@@ -76,11 +82,16 @@ def _read_arg(name: str, node: Node, known: Collection[str]) -> ArgSpec:
     param = keys.pop("param").as_text("a parameter's name") if "param" in keys else name
     members = _read_group(keys.pop(_members_key(kind)), known) if kind in GROUP_KINDS else ()
     maker = read_reference(keys.pop(kind)) if kind == "struct" else None
+    in_place = tuple(keys.pop("in_place").as_list()) if "in_place" in keys else ()
+    if (overlaps := keys.pop("overlaps", None)) and overlaps.text.lower() != "any":
+        raise overlaps.expected("any", " To allow only the very same view, use `in_place`.")
     formulas = {
         key: read_formula(item, [*known, "_"] if key == "strides" else known)
         for key, item in keys.items()
     }
-    return ArgSpec(name, kind, param, node.location, formulas, members, maker)
+    return ArgSpec(
+        name, kind, param, node.location, formulas, members, maker, in_place, bool(overlaps)
+    )
 
 
 def _read_group(section: Node, known: Collection[str]) -> tuple[ArgSpec, ...]:
@@ -92,6 +103,20 @@ def _read_group(section: Node, known: Collection[str]) -> tuple[ArgSpec, ...]:
                 f"{params[arg.param]} already binds the parameter {arg.param}."
             )
     return args
+
+
+def _check_in_place(args: Collection[ArgSpec]) -> None:
+    tensors = [arg.name for arg in args if arg.kind in TENSOR_KINDS]
+    for arg in args:
+        others = [name for name in tensors if name != arg.name]
+        for node in arg.in_place:
+            if node.text not in others:
+                hint = (
+                    f" Write a list: [{node.text}]."
+                    if "," in node.text
+                    else did_you_mean(node.text, others)
+                )
+                raise node.expected(f"another tensor argument ({listed(others)})", hint)
 
 
 def read_args(section: Node, known: Collection[str]) -> tuple[ArgSpec, ...]:
@@ -108,4 +133,5 @@ def read_args(section: Node, known: Collection[str]) -> tuple[ArgSpec, ...]:
                 f"line {seen[arg.name].location.line} has an argument of the same name. Rename "
                 f"one, and bind it with `param: {arg.param}`."
             )
+    _check_in_place(seen.values())
     return args

@@ -4,7 +4,7 @@ import itertools
 from collections.abc import Callable, Iterable, Sequence
 from typing import Any
 
-from runtime._formats.index import TENSOR_KINDS, Argument, Axis, Interface
+from runtime._formats.index import TENSOR_KINDS, Argument, Axis, Interface, Sharing
 from runtime._formats.signature import MAX_LEAVES
 
 from .._errors import SpecError
@@ -147,6 +147,18 @@ def _arguments(spec: Spec, jobs: Sequence[Job]) -> tuple[Argument, ...]:
     return tuple(arguments)
 
 
+def _sharing(spec: Spec) -> Sharing:
+    args = [arg for arg, _ in walk_args(spec.args)]
+    return Sharing(
+        {
+            arg.name: tuple(sorted({node.text for node in arg.in_place}))
+            for arg in args
+            if arg.in_place
+        },
+        tuple(arg.name for arg in args if arg.overlaps_any),
+    )
+
+
 def make_interface(spec: Spec, jobs: Sequence[Job]) -> Interface:
     inferred = _inferred_axes(spec, jobs)
     axes = []
@@ -157,4 +169,5 @@ def make_interface(spec: Spec, jobs: Sequence[Job]) -> Interface:
         default = (as_stored(spec.defaults[axis.name]),) if axis.name in spec.defaults else ()
         axes.append(Axis(axis.name, role, values, default))
     name = "".join(c if c.isprintable() else "?" for c in spec.location.path.name)
-    return Interface(_arguments(spec, jobs), tuple(axes), name, spec.lines, _decided_by(spec))
+    arguments = _arguments(spec, jobs)
+    return Interface(arguments, tuple(axes), name, spec.lines, _decided_by(spec), _sharing(spec))

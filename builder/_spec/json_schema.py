@@ -50,6 +50,8 @@ _HELP = {
     "strides": "Each stride in elements; _ is a free one. Without this, compact and row-major.",
     "align": "The alignment of the address, in bytes.",
     "large": "Allows a span of 2**31 elements or more.",
+    "in_place": "The tensors that this one may be the very same view as.",
+    "overlaps": "With `any`, it may share memory with the other tensors in any way.",
     "count": "Makes the argument a list of this many.",
     "default": "What a call gets that omits the argument.",
     "value": "The runtime computes this, and the caller does not pass it.",
@@ -106,6 +108,8 @@ def _argument() -> Schema:
         "scalar": _dtype(SCALAR_DTYPES),
         "struct": _REFERENCE,
         "param": {"type": "string"},
+        "in_place": _one_or_list({"type": "string"}),
+        "overlaps": {"enum": ["any"]},
         "shape": _one_or_list(_INTEGER),
         "strides": {"anyOf": [_one_or_list(_INTEGER), {"type": "null"}]},
     }

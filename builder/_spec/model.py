@@ -10,7 +10,7 @@ from runtime._formats.targets import Target
 
 from .formulas import Formula
 from .values import Reference
-from .yaml_nodes import Location
+from .yaml_nodes import Location, Node
 
 GROUP_KINDS = ("list", "tuple", "struct")
 
@@ -38,6 +38,8 @@ class ArgSpec:
     keys: dict[str, Formula]  # the kind's own key holds the dtype, or the constant
     members: tuple["ArgSpec", ...] = ()
     maker: Reference | None = None  # a struct's class
+    in_place: tuple[Node, ...] = ()  # the names of tensors that it may be the very same view as
+    overlaps_any: bool = False
 
     @property
     def from_caller(self) -> bool:

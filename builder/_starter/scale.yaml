@@ -11,6 +11,6 @@ dims:                   # sizes known only at run time
   n: {}
 args:                   # in the caller's order
   x:      {input: dtype, shape: [n]}
-  out:    {output: dtype, shape: [n]}
+  out:    {output: dtype, shape: [n], in_place: [x]}   # it may be x itself
   alpha:  {scalar: f32, default: 1.0}
   stream: stream

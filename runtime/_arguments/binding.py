@@ -4,7 +4,7 @@ import numbers
 from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
-from .._errors import CallError, Refusal, did_you_mean
+from .._errors import CallError, NeedsCopy, Refusal, copy_advice, did_you_mean
 from .._extension import native
 from .._formats.dtypes import DTYPES
 from .._formats.index import RESERVED_NAMES, TENSOR_KINDS, Argument
@@ -62,13 +62,18 @@ class Call:
                 try:
                     self.values[leaf] = None if item is None else self._read(argument.kind, item)
                 except Refusal as refusal:
-                    reason = str(refusal).rstrip(".")
-                    raise UnreadableArgument(f"{kernel}: {leaf}: {reason}.") from None
+                    raise self._unreadable(leaf, argument.kind, refusal) from None
                 value = self.values[leaf]
                 if isinstance(value, Tensor) and value is not item and value.device is None:
                     self._unplaced.append(leaf)
                 elif argument.kind == "pointer":
                     self._pointers.append(leaf)
+
+    def _unreadable(self, leaf: str, kind: str, refusal: Refusal) -> UnreadableArgument:
+        message = f"{self.kernel}: {leaf}: {str(refusal).rstrip('.')}."
+        if isinstance(refusal, NeedsCopy):
+            message += " " + copy_advice(refusal.copy, written=kind != "input")
+        return UnreadableArgument(message)
 
     def _bind(
         self, arguments: Sequence[Argument], args: Sequence[Any], kwargs: Mapping[str, Any]
@@ -101,6 +106,11 @@ class Call:
             raise UnreadableArgument(
                 f"{self.kernel}: {argument.name}: expected a list of at most {argument.items} "
                 f"items, got {found}."
+            )
+        if gaps := [position for position, item in enumerate(items) if item is None]:
+            raise UnreadableArgument(
+                f"{self.kernel}: {argument.name}[{gaps[0]}]: expected an item, got None. "
+                "A list's length picks the variant, so pass only the items that there are."
             )
         return [*items] + [None] * (argument.items - len(items))
 

@@ -7,6 +7,7 @@ from pathlib import Path
 from typing import Any, NamedTuple
 
 from .._errors import BundleError, CallError, did_you_mean
+from .._formats.dtypes import DTYPES
 from .._formats.index import RESERVED_NAMES, Argument
 from .._formats.schema import to_data
 from .._formats.signature import compact_strides
@@ -14,6 +15,7 @@ from .tensor import Tensor, Value
 
 FULL_ALIGNMENT = 256  # what the allocators give; a record names only less than this
 SOME_ADDRESS = 1 << 40
+_MOST_ROOM = 1 << 12  # times SOME_ADDRESS: more than any GPU has, and 128 of them fit 64 bits
 _CALL_KEYS = ("kernel", "select", "args")
 _TENSOR_KEYS = ("dtype", "shape", "strides", "align")
 
@@ -71,9 +73,23 @@ def _check_keys(data: Any, keys: Sequence[str], what: str) -> None:
             )
 
 
-def _read_value(name: str, data: Any, in_list: bool = False) -> Any:
+class _MadeUpMemory:
+    """A file holds no addresses, so each tensor of a call is put where it overlaps no other."""
+
+    def __init__(self) -> None:
+        self._free = SOME_ADDRESS
+
+    def place(self, tensor: Tensor, offset: int) -> Tensor:
+        steps = zip(tensor.shape, tensor.strides, strict=True)
+        reach = sum(abs(step) * max(n - 1, 0) for n, step in steps) * DTYPES[tensor.dtype].bits // 8
+        room = min(reach // SOME_ADDRESS + 1, _MOST_ROOM) * SOME_ADDRESS
+        address, self._free = self._free + room + offset, self._free + 2 * room + SOME_ADDRESS
+        return Tensor(address, tensor.dtype, tensor.shape, tensor.strides)
+
+
+def _read_value(name: str, data: Any, memory: _MadeUpMemory, in_list: bool = False) -> Any:
     if isinstance(data, list) and not in_list:
-        return [_read_value(name, item, in_list=True) for item in data]
+        return [_read_value(name, item, memory, in_list=True) for item in data]
     if data is None or isinstance(data, (int, float)):
         return data
     if data in ("inf", "-inf", "nan"):
@@ -82,11 +98,12 @@ def _read_value(name: str, data: Any, in_list: bool = False) -> Any:
     align = data.get("align", FULL_ALIGNMENT)
     if type(align) is not int or align < 1 or align.bit_count() != 1:
         raise CallError(f"{name}: expected align to be a power of two, got {align!r}.")
-    address = SOME_ADDRESS + (align if align < FULL_ALIGNMENT else 0)
+    offset = align if align < FULL_ALIGNMENT else 0
     if data.keys() <= {"align"}:
-        return address
+        return SOME_ADDRESS + offset
     try:
-        return Tensor(address, data.get("dtype"), data.get("shape"), data.get("strides"))
+        tensor = Tensor(0, data.get("dtype"), data.get("shape"), data.get("strides"))
+        return memory.place(tensor, offset)
     except CallError as error:
         raise CallError(f"{name}: {error}") from None
 
@@ -99,7 +116,8 @@ def parse_call(data: Any, where: str) -> RecordedCall:
             raise CallError("expected `kernel` to be a name, and `args` and `select` objects.")
         if reserved := [name for name in args if name in RESERVED_NAMES]:
             raise CallError(f"args: '{reserved[0]}' is no part of a recorded call. Remove it.")
-        values = {name: _read_value(name, value) for name, value in args.items()}
+        memory = _MadeUpMemory()
+        values = {name: _read_value(name, value, memory) for name, value in args.items()}
     except CallError as error:
         raise BundleError(f"{where}: {error}") from None
     return RecordedCall(kernel, select, values, where)

@@ -4,7 +4,7 @@ import ctypes
 from ctypes import POINTER, PYFUNCTYPE, c_char_p, c_int, c_int32, c_int64, c_uint32, c_void_p
 from typing import Any
 
-from .._errors import Refusal
+from .._errors import NeedsCopy, Refusal
 from .._formats.dtypes import BY_DLPACK
 from .._formats.signature import MAX_RANK, compact_strides
 from .tensor import Tensor, borrowed_tensor
@@ -103,7 +103,9 @@ def export(array: Any, exports: list[object]) -> Tensor:
 def _check_device(device_type: int) -> None:
     if device_type not in (CUDA, _CUDA_MANAGED):
         place = "the CPU" if device_type in (1, _CUDA_PINNED) else f"DLPack device {device_type}"
-        raise Refusal(f"expected a tensor on a CUDA device, got one on {place}. Move it to the GPU")
+        raise NeedsCopy(
+            f"expected a tensor on a CUDA device, got one on {place}", "a copy on the GPU"
+        )
 
 
 def _read(described: _DLTensor, flags: int) -> Tensor:
@@ -131,10 +133,15 @@ def _unpack_pairs(
     shape: tuple[int, ...], strides: tuple[int, ...]
 ) -> tuple[tuple[int, ...], tuple[int, ...]]:
     """Counts a packed fp4 tensor in elements. Its pairs lie along the unit-stride axis."""
-    if 1 not in strides:
-        raise Refusal(f"expected a packed fp4 tensor to have a unit stride, got {list(strides)}")
-    # The stride of a size-1 axis means little, so such an axis is the last choice.
-    _, packed = max((shape[axis] > 1, axis) for axis, stride in enumerate(strides) if stride == 1)
+    units = [axis for axis, stride in enumerate(strides) if stride == 1]
+    # An axis of one byte may be the packed one, or have its stride by chance. torch packs the last.
+    if len(units) != 1 and not (shape[-1:] == strides[-1:] == (1,)):
+        raise Refusal(
+            "expected a packed fp4 tensor to have one axis with a stride of 1, got shape "
+            f"{list(shape)} with strides {list(strides)}. Describe it, in elements, as a "
+            "runtime.Tensor"
+        )
+    packed = units[-1]
     return (
         tuple(extent * 2 if axis == packed else extent for axis, extent in enumerate(shape)),
         tuple(1 if axis == packed else stride * 2 for axis, stride in enumerate(strides)),

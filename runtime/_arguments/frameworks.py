@@ -6,7 +6,7 @@ import sys
 from collections.abc import Callable
 from typing import Any, NamedTuple
 
-from .._errors import CallError, Error, Refusal
+from .._errors import CallError, Error, NeedsCopy, Refusal
 from .._extension import native
 from .._formats.dtypes import find_dtype
 from .._formats.signature import compact_strides
@@ -26,7 +26,9 @@ def read_array(array: Any, exports: list[object]) -> tuple[Tensor, Framework]:
     framework = _framework(type(array))  # type: ignore[arg-type]
     try:
         return framework.read(array, exports), framework
-    except (Refusal, Error) as error:
+    except Refusal:
+        raise
+    except Error as error:
         raise Refusal(str(error)) from None
     except Exception as error:  # Each producer raises its own kinds.
         raise Refusal(
@@ -71,7 +73,7 @@ def _torch_framework(torch: Any, kind: Any, table: dlpack.ExchangeTable | None) 
                 "Under torch.compile, call the kernel through runtime.torch"
             )
         if tensor.is_neg():
-            raise Refusal("expected plain values, got a lazily negated view. Call resolve_neg()")
+            raise NeedsCopy("expected plain values, got a lazily negated view", "its resolve_neg()")
         found = dlpack.borrow(usable, tensor) if usable else dlpack.export(tensor.detach(), exports)
         if (
             0 not in found.shape

@@ -26,6 +26,7 @@ def configure(parser: argparse.ArgumentParser) -> None:
     facts = parser.add_argument_group("facts about the device, for the kernels that read them")
     facts.add_argument("--sm-count", type=positive, metavar="N")
     facts.add_argument("--l2-bytes", type=positive, metavar="N")
+    facts.add_argument("--max-cluster", type=positive, metavar="N")
     facts.add_argument(
         "--active-clusters", action="append", default=[], type=_cluster_count, metavar="SIZE=COUNT"
     )
@@ -55,6 +56,7 @@ def run(args: argparse.Namespace) -> int:
             sm_count=args.sm_count,
             l2_bytes=args.l2_bytes,
             active_clusters=dict(args.active_clusters),
+            max_cluster=args.max_cluster,
         )
     except CallError as error:
         raise UsageError(f"--{error}") from None

@@ -13,8 +13,9 @@ from .._errors import BundleError, DeviceError
 from .._formats.device import RESERVED_SHARED_BYTES, Device
 from .._formats.family import StoredVariant
 from .._formats.interpreter import Launch, shared_limit
-from .._formats.plan import Function, TensorMap
+from .._formats.plan import CLUSTER, Function, TensorMap
 from .driver import NO_CONTEXT, Driver, driver
+from .settings import cluster_cap
 
 _DEVICE_FACTS = {
     "sm_count": "MULTIPROCESSOR_COUNT",
@@ -23,6 +24,9 @@ _DEVICE_FACTS = {
     "shared_bytes_per_sm": "MAX_SHARED_MEMORY_PER_MULTIPROCESSOR",
 }
 _FUNCTION_QUERIES_SINCE = 12040
+_PDL_IN_GRAPHS_SINCE = 12030
+_INVALID_CLUSTER_SIZE = 912
+_BLACKWELL = {(10, 0), (10, 1), (10, 3), (11, 0), (12, 0), (12, 1)}
 
 _lock = threading.RLock()
 _contexts: dict[int, "Context"] = {}  # by id, which unlike a handle is never reused
@@ -116,11 +120,12 @@ class Context:
         self.ordinal = ordinal
         self.device = describe_ordinal(cuda, ordinal)
         self.device.sm_count = self._granted_sms() or self.device.sm_count
-        self.mends_tensor_maps = self.device.capability[0] >= 10
+        self.mends_tensor_maps = self.device.capability in _BLACKWELL
+        self.has_pdl = cuda.version >= _PDL_IN_GRAPHS_SINCE
         self._lock = threading.Lock()
         self._functions: dict[tuple[str, tuple[Function, ...]], list[int]] = {}
         self._images: list[bytes] = []  # The driver may read an image after loading it.
-        self._active_clusters: dict[int, int] = {}
+        self._clusters: dict[tuple[int, int], int] = {}  # by function and size
 
     def _granted_sms(self) -> int | None:
         """A green context has only some of the device's SMs."""
@@ -196,24 +201,39 @@ class Context:
         block = function.static_shared_bytes + function.dynamic_shared_bytes + RESERVED_SHARED_BYTES
         return min(-(-100 * function.min_blocks * block // self.device.shared_bytes_per_sm), 100)
 
-    def active_clusters(self, variant: StoredVariant, size: int) -> int:
-        """How many clusters of `size` blocks are resident at once, at one block to an SM."""
-        if size == 1:
-            return self.device.sm_count or 0
-        if size not in self._active_clusters:
-            if not variant.plan.functions:
-                raise BundleError(f"{variant} asks for active clusters, but launches nothing.")
-            function, handle = variant.plan.functions[0], self.load(variant)[0]
+    def _resident_clusters(self, variant: StoredVariant, index: int, size: int) -> int:
+        """At one block to an SM, so that what fits here fits with any shared memory."""
+        function, handle = variant.plan.functions[index], self.load(variant)[index]
+        if (handle, size) not in self._clusters:
             shape, limit = (size, 1, 1), shared_limit(self.device, function)
             probe = Launch("", shape, function.block, limit, {"cluster": shape}, [], [])
             with self.made_current():
-                self._active_clusters[size] = self.cuda.call(
-                    "cuOccupancyMaxActiveClusters",
-                    self.cuda.api.CUfunction(handle),
-                    self.cuda.launch_config(probe, 0, pdl=False),
-                    doing=f"Loading {variant}",
+                status, count = self.cuda.api.cuOccupancyMaxActiveClusters(
+                    self.cuda.api.CUfunction(handle), self.cuda.launch_config(probe, 0, pdl=False)
                 )
-        return self._active_clusters[size]
+            if status and status != _INVALID_CLUSTER_SIZE:
+                raise self.cuda.error(status, f"Loading {variant}: cuOccupancyMaxActiveClusters")
+            self._clusters[handle, size] = 0 if status else count
+        return self._clusters[handle, size]
+
+    def active_clusters(self, variant: StoredVariant, size: int) -> int:
+        """How many clusters of `size` blocks are resident at once."""
+        if size == 1:
+            return self.device.sm_count or 0
+        if not variant.plan.functions:
+            raise BundleError(f"{variant} asks for active clusters, but launches nothing.")
+        return self._resident_clusters(variant, 0, size) if size <= self._cluster_cap() else 0
+
+    def _cluster_cap(self) -> int:
+        return cluster_cap() if self.device.capability[0] >= 9 else 1
+
+    def max_cluster(self, variant: StoredVariant) -> int:
+        sites = variant.plan.host.sites
+        clustered = {s.function for s in sites if any(a[0] == CLUSTER for a in s.attributes)}
+        for size in range(self._cluster_cap(), 1, -1):
+            if all(self._resident_clusters(variant, index, size) for index in clustered):
+                return size
+        return 1
 
     def encode(self, tensor_map: TensorMap) -> Sequence[int]:
         return self.cuda.encode(tensor_map, self.mends_tensor_maps)
@@ -224,5 +244,7 @@ class Context:
         names = (function.name for function in variant.plan.functions)
         handles = dict(zip(names, self.load(variant), strict=True)) if launches else {}
         for done, launch in enumerate(launches):
-            if status := self.cuda.launch(handles[launch.function], launch, stream, pdl):
+            if status := self.cuda.launch(
+                handles[launch.function], launch, stream, pdl and self.has_pdl
+            ):
                 raise self.cuda.launch_error(status, variant, done)

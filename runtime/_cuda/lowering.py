@@ -4,6 +4,7 @@ import itertools
 import math
 import struct
 from collections.abc import Sequence
+from typing import NamedTuple
 from weakref import WeakKeyDictionary
 
 from .._dispatch.gpu import device_facts
@@ -22,10 +23,18 @@ _TYPES = {"": 64, **INTEGER_BITS, **_FLOAT_TYPES}
 _OPCODES = {name: code for code, name in enumerate(native.OPERATIONS)} if native else {}
 _FIXED = -1
 _MAP_RANK = 5
-_SITE = struct.Struct("=Q5I12H4x")
+_SITE = struct.Struct("=Q5I13H2x")
 
 # Each variant's, by its context's id and whether it is loaded there.
 _candidates: WeakKeyDictionary[StoredVariant, dict[tuple[int, bool], object]] = WeakKeyDictionary()
+
+
+class _Loaded(NamedTuple):
+    """A function in one context. Its handle and its cluster limit are 0 until it is loaded."""
+
+    handle: int
+    shared_limit: int
+    cluster_limit: int
 
 
 class _Words:
@@ -54,11 +63,14 @@ def lower(variant: StoredVariant, context: Context) -> object:
         plan, words = variant.plan, _Words()
         facts = device_facts(variant, context)
         sizes = len(plan.signature.variables), max(plan.guard.registers, plan.host.registers)
-        words.add_packed("4H", handles is not None, context.mends_tensor_maps, *sizes)
+        words.add_packed(
+            "3Bx2H", handles is not None, context.mends_tensor_maps, context.has_pdl, *sizes
+        )
         _add_signature(words, plan.signature, list(variant.family.leaf_kinds), facts)
+        cluster_limit = context.max_cluster(variant) if handles else 0
         functions = [
-            (handles[index] if handles else 0, shared_limit(context.device, function))
-            for index, function in enumerate(plan.functions)
+            _Loaded(handles[n] if handles else 0, shared_limit(context.device, f), cluster_limit)
+            for n, f in enumerate(plan.functions)
         ]
         _add_program(words, plan.guard, functions)
         _add_program(words, plan.host, functions)
@@ -113,11 +125,11 @@ def _add_scalar(words: _Words, rule: ScalarRule) -> None:
         words.add(int(high if rule.max is None else rule.max), rule.multiple_of)
 
 
-def _add_program(words: _Words, program: Program, functions: list[tuple[int, int]]) -> None:
+def _add_program(words: _Words, program: Program, functions: list[_Loaded]) -> None:
     sites, site_data = _Words(), bytearray()
     for index, site in enumerate(program.sites):
         distance = (len(program.sites) - index) * _SITE.size + len(site_data)
-        head, data = _pack_site(site, *functions[site.function], distance)
+        head, data = _pack_site(site, functions[site.function], distance)
         sites.add_bytes(head)
         site_data += data
     counts = map(len, (program.constants, program.code, program.sites, program.maps))
@@ -140,7 +152,7 @@ def _add_map(words: _Words, site: MapSite) -> None:
     words.add(*modes)
 
 
-def _pack_site(site: Site, function: int, shared_limit: int, distance: int) -> tuple[bytes, bytes]:
+def _pack_site(site: Site, function: _Loaded, distance: int) -> tuple[bytes, bytes]:
     """The Site, and the data that it finds `distance` bytes further on."""
     blank, offsets, fields = bytearray(), [], []
     for param in site.params:
@@ -156,5 +168,6 @@ def _pack_site(site: Site, function: int, shared_limit: int, distance: int) -> t
     registers = (*site.grid, *site.block, site.shared_bytes)
     counts = map(len, (site.attributes, offsets, fields, blank))
     param_bytes = sum(len(param.template) for param in site.params)
-    head = _SITE.pack(function, shared_limit, *starts, *registers, *counts, param_bytes)
+    handle, shared, cluster = function
+    head = _SITE.pack(handle, shared, *starts, *registers, *counts, param_bytes, cluster)
     return head, b"".join(data.parts) + blank

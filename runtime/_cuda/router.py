@@ -13,7 +13,7 @@ from .._dispatch.dispatcher import Dispatcher
 from .._dispatch.evaluation import first_to_accept
 from .._dispatch.gpu import DescribedGpu, Gpu
 from .._dispatch.selection import complete
-from .._errors import CallError, DeviceError, Error
+from .._errors import CallError, DeviceError, Error, OverlapError
 from .._extension import native
 from .._formats.device import describe_device
 from .._formats.index import Box, parse_feature
@@ -74,7 +74,9 @@ class Router(_Launcher):
         if native:
             arguments = dispatcher.family.interface.arguments
             layout = tuple((a.name, a.kind, a.optional, a.items) for a in arguments)
-            self._configure(layout, settings.pdl, settings.python_calls)
+            position = {leaf: n for n, leaf in enumerate(dispatcher.family.leaf_kinds)}
+            pairs = (bytes((position[a], position[b], same)) for a, b, same in dispatcher.pairs)
+            self._configure(layout, b"".join(pairs), settings.pdl, settings.python_calls)
 
     def _call_in_python(self, args: Sequence[Any], kwargs: Mapping[str, Any]) -> None:
         raise_if_halted()
@@ -116,7 +118,9 @@ class Router(_Launcher):
             else:
                 variants = dispatcher.shortlist(call, gpu).variants
                 covered = first_to_accept(variants, call.values, gpu) is not None
-        except (DeviceError, UnreadableArgument):
+            if covered:
+                dispatcher.check_overlap(call)
+        except (DeviceError, OverlapError, UnreadableArgument):
             covered = False
         self._record(call, covered)
         return covered

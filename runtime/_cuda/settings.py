@@ -7,6 +7,7 @@ from .._arguments.binding import Call
 from .._arguments.recorder import CallLog
 from .._errors import Error
 from .._extension import choose_evaluator
+from .._formats.interpreter import MAX_CLUSTER
 
 _SWITCH = {"1": True, "true": True, "on": True, "0": False, "false": False, "off": False}
 # Bits of `Settings.python_calls`, which native/launcher.h repeats.
@@ -20,10 +21,19 @@ def _pdl_from_environment() -> bool:
     return _SWITCH[text.lower()]
 
 
+def cluster_cap() -> int:
+    """Lets a whole GPU stand in for a slice of one."""
+    text = os.environ.get("CUBINET_MAX_CLUSTER", "").strip() or str(MAX_CLUSTER)
+    if text not in map(str, range(1, MAX_CLUSTER + 1)):
+        raise Error(f"CUBINET_MAX_CLUSTER: expected 1 to {MAX_CLUSTER}, got {text!r}.")
+    return int(text)
+
+
 class Settings:
     def __init__(self, evaluator: str | None, pdl: bool | None) -> None:
         if pdl is not None and type(pdl) is not bool:
             raise Error(f"pdl: expected True or False, got {pdl!r}.")
+        cluster_cap()  # A wrong value is found at load.
         self.evaluator = choose_evaluator(evaluator)
         self.pdl = _pdl_from_environment() if pdl is None else pdl
         self.call_logs: tuple[CallLog, ...] = ()

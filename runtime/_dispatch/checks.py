@@ -4,7 +4,7 @@ import math
 from collections.abc import Mapping
 
 from .._arguments.tensor import Tensor, Value
-from .._errors import Refusal
+from .._errors import Refusal, copy_advice
 from .._formats.dtypes import DTYPES
 from .._formats.operations import bits_to_float, float_to_bits, unsigned
 from .._formats.signature import (
@@ -82,42 +82,47 @@ def _check_shape(rule: TensorRule, tensor: Value, bound: Bindings) -> Tensor:
     if len(tensor.shape) != len(rule.shape):
         expected = f"rank {len(rule.shape)} (shape [{', '.join(map(str, rule.shape))}])"
         actual = f"rank {len(tensor.shape)} (shape {list(tensor.shape)})"
-        raise _mismatch(rule.name, expected, actual, "Reshape it.")
+        raise _mismatch(
+            rule.name, expected, actual, "Use a view." if rule.written else "Reshape it."
+        )
     for axis, (term, extent) in enumerate(zip(rule.shape, tensor.shape, strict=True)):
         _bind(term, extent, f"{rule.name}.shape[{axis}]", bound)
     return tensor
 
 
-def _check_address(name: str, address: int, align: int) -> int:
+def _check_address(name: str, address: int, align: int, written: bool) -> int:
     if address == 0:
         raise Refusal(f"{name}: expected device memory, got a null address")
     if address % align:
         expected = f"an address aligned to {align} bytes"
-        raise _mismatch(name, expected, hex(address), "Pass a fresh copy instead of this view.")
+        raise _mismatch(name, expected, hex(address), copy_advice("a fresh copy", written))
     return address
 
 
 def _check_memory(rule: TensorRule, tensor: Tensor, bound: Bindings, dims: dict[str, Dim]) -> int:
     if 0 in tensor.shape:
         return tensor.address & -rule.align
-    _check_address(rule.name, tensor.address, rule.align)
+    _check_address(rule.name, tensor.address, rule.align, rule.written)
     if rule.written and tensor._read_only:
         raise Refusal(f"{rule.name}: expected writable memory, got a read-only array")
 
     terms = compact_strides(tensor.shape) if rule.strides is None else rule.strides
     span = narrow_span = 1
-    steps = []
+    steps, advice = [], copy_advice("a contiguous copy", rule.written)
     for axis, (term, extent) in enumerate(zip(terms, tensor.shape, strict=True)):
         if extent == 1:
             continue
         stride = tensor.strides[axis]
-        _bind(term, stride, f"{rule.name}.strides[{axis}]", bound, "Pass a contiguous copy.")
+        _bind(term, stride, f"{rule.name}.strides[{axis}]", bound, advice)
         steps.append((abs(stride), extent))
         span += abs(stride) * (extent - 1)
         # The compiler multiplies by any other stride in 32 bits.
         if not (rule.large and isinstance(term, str) and dims[term].bits == 64):
             narrow_span += abs(stride) * (extent - 1)
-    if span > MAX_SPAN or narrow_span > MAX_NARROW_SPAN:
+    if span > (most := min(MAX_SPAN, ((1 << 66) - 1) // DTYPES[rule.dtype].bits)):
+        expected = f"a span of at most {most} elements, so that its offsets in bytes fit 63 bits"
+        raise _mismatch(rule.name, expected, span, "Check its strides, which count elements.")
+    if narrow_span > MAX_NARROW_SPAN:
         where = " along its 32-bit strides" if rule.large else ""
         remedy = "Split the call" + ("." if rule.large else ", or build with `large: true`.")
         raise _mismatch(
@@ -183,7 +188,7 @@ def _pointer(rule: PointerRule, value: Value, empty: bool) -> int:
         value = value.address
     if not isinstance(value, int) or not 0 <= value < 1 << 64:
         raise Refusal(f"{rule.name}: expected a tensor or a 64-bit address, got {value!r}")
-    return value if empty else _check_address(rule.name, value, rule.align)
+    return value if empty else _check_address(rule.name, value, rule.align, written=True)
 
 
 def _scalar(rule: ScalarRule, given: Value) -> tuple[int, int]:

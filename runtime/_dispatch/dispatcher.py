@@ -12,6 +12,7 @@ from .._formats.tuning_table import Preferences, PreferencesByGpu
 from .evaluation import Choice, first_to_accept
 from .gpu import Gpu, runnable_targets
 from .miss import explain_miss
+from .overlap import check_overlap, pairs_to_check
 from .search import Shortlist, features_of, shortlist
 from .selection import Selection, complete, is_selected, narrow
 
@@ -24,6 +25,7 @@ class Dispatcher:
     def __init__(self, family: Family, selection: Selection, tuning: PreferencesByGpu) -> None:
         self.family = family
         self.selection = selection
+        self.pairs = pairs_to_check(family.interface)
         self._tuning = tuning
         self._shortlists: dict[tuple[object, ...], Shortlist] = {}
 
@@ -51,8 +53,13 @@ class Dispatcher:
             self._shortlists[key] = found
         return found
 
+    def check_overlap(self, call: Call) -> None:
+        """It comes last, since what a variant says of the arguments is the more basic fault."""
+        check_overlap(self.family, self.pairs, call.values)
+
     def decide(self, call: Call, gpu: Gpu, encode: Encoder = encode_nothing) -> Choice:
         if choice := first_to_accept(self.shortlist(call, gpu).variants, call.values, gpu, encode):
+            self.check_overlap(call)
             return choice
         family = self.family
         selection, targets = complete(family, self.selection), runnable_targets(family, gpu)

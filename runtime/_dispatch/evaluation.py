@@ -1,12 +1,21 @@
 """Puts a call through a variant's checks, its guard and its plan."""
 
+import math
 from collections.abc import Sequence
 from typing import NamedTuple
 
 from .._arguments.tensor import Values
 from .._errors import Refusal
 from .._formats.family import StoredVariant
-from .._formats.interpreter import Encoder, Launch, check_limits, encode_nothing, run, shared_limit
+from .._formats.interpreter import (
+    MAX_CLUSTER,
+    Encoder,
+    Launch,
+    check_limits,
+    encode_nothing,
+    run,
+    shared_limit,
+)
 from .checks import check_arguments
 from .gpu import Gpu, device_facts, wrong_assumption
 
@@ -14,6 +23,15 @@ from .gpu import Gpu, device_facts, wrong_assumption
 class Choice(NamedTuple):
     variant: StoredVariant
     launches: list[Launch]
+
+
+def _check_cluster_fits(variant: StoredVariant, launch: Launch, gpu: Gpu) -> None:
+    size = math.prod(launch.cluster or ())
+    if 1 < size <= MAX_CLUSTER and size > (most := gpu.max_cluster(variant)):
+        raise Refusal(
+            f"cluster: expected at most {most} blocks, which is what fits on this {gpu.device}, "
+            f"got {size}. It needs a variant with smaller clusters"
+        )
 
 
 def evaluate(
@@ -31,7 +49,11 @@ def evaluate(
     run(plan.guard, variables)
     if gpu is None:
         return []
-    launches = [x for x in run(plan.host, variables, plan.functions, encode) if 0 not in x.grid]
+    launches = run(plan.host, variables, plan.functions, encode)
+    # Before empty grids are dropped: a grid may be empty only because no cluster can be resident.
+    for launch in launches:
+        _check_cluster_fits(variant, launch, gpu)
+    launches = [launch for launch in launches if 0 not in launch.grid]
     limits = {function.name: shared_limit(gpu.device, function) for function in plan.functions}
     for launch in launches:
         check_limits(launch, limits[launch.function])

@@ -18,6 +18,9 @@ class Gpu(Protocol):
 
     def active_clusters(self, variant: StoredVariant, size: int) -> int: ...
 
+    def max_cluster(self, variant: StoredVariant) -> int:
+        """The most blocks that a cluster of this variant can have there."""
+
 
 class DescribedGpu:
     cuda_version: int | None = None
@@ -27,6 +30,9 @@ class DescribedGpu:
 
     def active_clusters(self, variant: StoredVariant, size: int) -> int:
         return described_active_clusters(self.device, size)
+
+    def max_cluster(self, variant: StoredVariant) -> int:
+        return self.device.max_cluster
 
 
 def cuda_release(version: int) -> str:
@@ -39,7 +45,9 @@ def runnable_targets(family: Family, gpu: Gpu) -> list[Target]:
     if not targets:
         raise DeviceError(
             f"{family.name}: no cubin runs on {device}; the bundle has {listed(family.indexes)}. "
-            f"Add this GPU to `targets` in {family.interface.spec} and build again."
+            f"If the kernel is portable, add this GPU to `targets` in {family.interface.spec} and "
+            "build again. If it uses instructions that this GPU lacks, as a Hopper GEMM does, ask "
+            "`supports` and call another kernel here."
         )
     if gpu.cuda_version is None:
         return targets

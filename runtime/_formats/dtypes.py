@@ -53,6 +53,8 @@ def find_dtype(spelling: object) -> DType | None:
     """The dtype that a name or a framework's dtype object stands for."""
     if isinstance(spelling, DType):
         return spelling
+    if spelling is float or spelling is int:  # As in NumPy and torch. The words mean C's types.
+        return DTYPES["f64" if spelling is float else "i64"]
     text = spelling.__name__ if isinstance(spelling, type) else str(spelling)
     prefix, _, word = text.rpartition(".")
     if prefix and prefix not in LIBRARY_PREFIXES:

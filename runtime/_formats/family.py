@@ -94,8 +94,10 @@ class Family:
             target: store.parse("index", self.digests[target], read_index)
             for target in sorted(self.digests)
         }
-        self.interface = next(iter(self.indexes.values())).interface
-        if not all(self.interface.agrees_with(index.interface) for index in self.indexes.values()):
+        interfaces = [index.interface for index in self.indexes.values()]
+        # Where one target was built in format 1, what a later one declares holds for both.
+        self.interface = next((each for each in interfaces if each.sharing), interfaces[0])
+        if not all(map(self.interface.agrees_with, interfaces)):
             raise BundleError(
                 f"{name}: its targets were built from specs with different arguments or axes. "
                 "Build them all from one spec."

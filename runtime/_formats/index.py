@@ -47,12 +47,20 @@ class Axis(NamedTuple):
     default: tuple[Any, ...]  # empty, or the one value that a call gets without `select`
 
 
+class Sharing(NamedTuple):
+    """The exceptions to the rule that a written tensor shares no byte with another."""
+
+    in_place: dict[str, tuple[str, ...]]  # the tensors that each may be the very same view as
+    unchecked: tuple[str, ...]  # those with `overlaps: any`
+
+
 class Interface(NamedTuple):
     arguments: tuple[Argument, ...]
     axes: tuple[Axis, ...]
     spec: str  # the spec's file name
     lines: dict[str, int]  # where its keys are, for errors
     decided_by: dict[str, str]  # such as "x.shape[1]": "hidden"
+    sharing: Sharing | None = None  # Format 1 does not say, and allows any very same view.
 
     @property
     def leaves(self) -> list[str]:
@@ -65,7 +73,8 @@ class Interface(NamedTuple):
     def agrees_with(self, other: "Interface") -> bool:
         """Whether variants built under each can serve as one kernel."""
         roles = [[(a.name, a.role, a.default) for a in side.axes] for side in (self, other)]
-        return self.arguments == other.arguments and roles[0] == roles[1]
+        shares_alike = None in (self.sharing, other.sharing) or self.sharing == other.sharing
+        return self.arguments == other.arguments and roles[0] == roles[1] and shares_alike
 
 
 class Entry(NamedTuple):
@@ -146,6 +155,7 @@ def _checked_interface(**fields: Any) -> Interface:
 
 
 _box = schema.mapping_of(_range)
+_names = schema.list_of(schema.text, MAX_LEAVES)
 _values = schema.list_of(schema.literal, 64)
 _tool = schema.record(Tool, version=schema.text, sha256=schema.sha256)
 _argument = schema.record(
@@ -169,6 +179,9 @@ read_interface = schema.record(
     spec=schema.text,
     lines=schema.mapping_of(schema.integer()),
     decided_by=schema.mapping_of(schema.text),
+    sharing=schema.Added(
+        schema.record(Sharing, in_place=schema.mapping_of(_names), unchecked=_names)
+    ),
 )
 read_entry = schema.record(
     Entry,

@@ -99,7 +99,8 @@ static bool read_list(const Argument *argument, PyObject *list, Value *values, C
   }
   for (int i = 0; i < argument->items; i++) {
     PyObject *item = i < length ? PySequence_GetItem(list, i) : Py_NewRef(Py_None);
-    bool read = item && read_leaf(argument, item, &values[i], call, source);
+    bool read = item && (item != Py_None || i >= length) &&
+                read_leaf(argument, item, &values[i], call, source);
     Py_XDECREF(item);
     if (!read) return decline();
   }

@@ -97,12 +97,10 @@ static int dtype_number(const DLTensor *tensor) {
 }
 
 static bool unpack_pairs(Value *value, int rank) {
-  int packed = -1;
+  int packed = -1, units = 0;
   for (int axis = 0; axis < rank; axis++)
-    if (value->strides[axis] == 1 &&
-        (packed < 0 || value->shape[axis] > 1 || value->shape[packed] <= 1))
-      packed = axis;
-  if (packed < 0) return false;
+    if (value->strides[axis] == 1) packed = axis, units++;
+  if (!units || (units > 1 && (packed != rank - 1 || value->shape[packed] != 1))) return false;
   for (int axis = 0; axis < rank; axis++) {
     int64_t *doubled = axis == packed ? &value->shape[axis] : &value->strides[axis];
     if (__builtin_mul_overflow(*doubled, 2, doubled)) return false;

@@ -35,12 +35,6 @@ static bool in_range(const DimRule *rule, int64_t value) {
          divides((uint64_t)rule->multiple, magnitude(value));
 }
 
-static bool is_empty(const Value *tensor, int64_t rank) {
-  bool empty = false;
-  for (int axis = 0; axis < rank; axis++) empty |= tensor->shape[axis] == 0;
-  return empty;
-}
-
 static bool may_overlap(const Value *tensor, int64_t rank) {
   for (int axis = 0; axis < rank; axis++) {
     if (tensor->shape[axis] == 1) continue;
@@ -74,7 +68,9 @@ static bool check_memory(const Signature *signature, const TensorRule *rule, con
       return false;
     if (!(rule->large && term.dim >= 0 && signature->dims[term.dim].wide)) narrow_span += reach;
   }
-  return narrow_span <= MAX_NARROW_SPAN &&
+  uint64_t span_in_half_bytes;
+  return !__builtin_mul_overflow(span, (uint64_t)half_bytes(tensor), &span_in_half_bytes) &&
+         narrow_span <= MAX_NARROW_SPAN &&
          !(rule->written && !rule->compact && may_overlap(tensor, rule->rank));
 }
 
@@ -166,7 +162,7 @@ Verdict check_arguments(const Signature *signature, const Value *values, uint64_
       if (!bind(&dims, signature->terms[rule->first_term + axis], tensor->shape[axis]))
         return REFUSED;
     writes |= rule->written;
-    writes_something |= rule->written && !is_empty(tensor, rule->rank);
+    writes_something |= rule->written && !has_no_elements(tensor);
   }
   const bool empty = writes && !writes_something;
 
@@ -189,7 +185,7 @@ Verdict check_arguments(const Signature *signature, const Value *values, uint64_
   for (int64_t i = 0; i < tensor_count; i++) {
     const TensorRule *rule = &signature->tensors[i];
     const Value *tensor = &values[rule->leaf];
-    if (!is_empty(tensor, rule->rank) && !check_memory(signature, rule, tensor, &dims))
+    if (!has_no_elements(tensor) && !check_memory(signature, rule, tensor, &dims))
       return REFUSED;
     variables[i] = tensor->address & -(uint64_t)rule->align;
   }

@@ -71,6 +71,19 @@ typedef struct {
   int64_t shape[MAX_RANK], strides[MAX_RANK];
 } Value;
 
+/* The size of a tensor's element, by the numbers of dtypes.py. */
+static inline int half_bytes(const Value *tensor) {
+  static const uint8_t sizes[] = {0, 2, 2, 4, 8, 16, 2, 4, 8, 16, 4, 4, 8, 16, 2, 2, 2, 1};
+  return sizes[(uint64_t)tensor->kind / KINDS_PER_DTYPE];
+}
+
+static inline bool has_no_elements(const Value *tensor) {
+  bool empty = false;
+  for (uint64_t axis = 0; axis < (uint64_t)tensor->kind % KINDS_PER_DTYPE; axis++)
+    empty |= tensor->shape[axis] == 0;
+  return empty;
+}
+
 typedef struct {
   PyObject *name;
   bool takes_tensor, takes_number, optional;
@@ -78,8 +91,14 @@ typedef struct {
 } Argument;
 
 typedef struct {
+  uint8_t written, other, may_be_same_view; /* two leaves that must be kept apart */
+} Pair;
+
+typedef struct {
   int count, leaves;
   Argument *arguments;
+  Py_ssize_t pair_count;
+  Pair *pairs;
 } Interface;
 
 typedef struct {
@@ -190,7 +209,8 @@ typedef struct {
   uint64_t function;
   uint32_t shared_limit, attributes_at, offsets_at, fields_at, blank_params_at;
   uint16_t grid[3], block[3], shared_bytes;
-  uint16_t attributes, params, fields, padded_bytes, param_bytes, padding[2];
+  uint16_t attributes, params, fields, padded_bytes, param_bytes;
+  uint16_t cluster_limit, padding; /* The limit is 0 until the driver has been asked. */
 } Site;
 
 typedef struct {
@@ -206,7 +226,8 @@ typedef struct {
 
 typedef struct {
   struct {
-    uint16_t loaded, mends_tensor_maps, variables, registers;
+    uint8_t loaded, mends_tensor_maps, has_pdl, padding;
+    uint16_t variables, registers;
   } head;
   Signature signature;
   Program guard, host;
@@ -229,6 +250,10 @@ typedef enum {
 } Verdict;
 
 Verdict check_arguments(const Signature *, const Value *, uint64_t *variables);
+
+/* ---- overlap.c ---- */
+
+bool overlap_is_allowed(const Interface *, const Value *);
 
 /* ---- floats.c ---- */
 

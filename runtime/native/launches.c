@@ -61,6 +61,19 @@ static bool cluster_fits(const uint32_t cluster[3], const uint32_t grid[3]) {
   return cluster[0] * cluster[1] * cluster[2] <= MAX_CLUSTER;
 }
 
+/* In blocks. 1 also stands for a size that cluster_fits will refuse, unless the grid is empty. */
+static uint32_t cluster_size(const Site *site, const uint64_t *registers) {
+  const AttributeSource *sources = within(site, site->attributes_at);
+  for (int64_t i = 0; i < site->attributes; i++) {
+    if (sources[i].id != ATTRIBUTE_CLUSTER) continue;
+    uint64_t size = 1;
+    for (int axis = 0; axis < 3; axis++)
+      if ((size *= (uint32_t)registers[sources[i].sources[axis]]) > MAX_CLUSTER) return 1;
+    return (uint32_t)size;
+  }
+  return 1;
+}
+
 static bool fill_attributes(Queued *queued, const uint64_t *registers, bool pdl) {
   LaunchAttribute *attribute = (LaunchAttribute *)(queued + 1);
   const AttributeSource *sources = within(queued->site, queued->site->attributes_at);
@@ -106,6 +119,10 @@ Verdict queue_add(Queue *queue, const Site *site, const uint64_t *registers) {
   for (int axis = 0; axis < 3; axis++) {
     config->grid[axis] = (uint32_t)registers[site->grid[axis]];
     config->block[axis] = (uint32_t)registers[site->block[axis]];
+  }
+  if (site->cluster_limit < MAX_CLUSTER) {
+    const uint32_t size = cluster_size(site, registers);
+    if (size > 1 && size > site->cluster_limit) return site->cluster_limit ? REFUSED : UNDECIDED;
   }
   if (!config->grid[0] || !config->grid[1] || !config->grid[2]) return ACCEPTED;
   if (registers[site->shared_bytes] > site->shared_limit || !fits_limits(config) ||

@@ -70,10 +70,12 @@ static Outcome submit(Launcher *self, const Candidate *candidate, Queue *queue, 
 static Outcome try_candidates(Launcher *self, const Route *route, const Call *call, bool launch) {
   for (Py_ssize_t i = 0; i < route->count; i++) {
     Queue queue;
-    queue_init(&queue, call->pdl);
+    queue_init(&queue, call->pdl && route->candidates[i]->head.has_pdl);
     Verdict verdict = evaluate(route->candidates[i], call, &queue, launch);
     Outcome outcome = verdict == UNDECIDED ? DECLINED : TAKEN;
-    if (verdict == ACCEPTED && launch && queue.used)
+    if (verdict == ACCEPTED && !overlap_is_allowed(&self->interface, call->values))
+      outcome = MISSED;
+    else if (verdict == ACCEPTED && launch && queue.used)
       outcome = submit(self, route->candidates[i], &queue, call->stream);
     queue_release(&queue);
     if (verdict != REFUSED) return outcome;
@@ -205,13 +207,20 @@ static bool read_argument(PyObject *description, Argument *argument) {
 
 static PyObject *launcher_configure(Launcher *self, PyObject *args) {
   PyObject *layout, *python_calls;
+  const char *pairs;
+  Py_ssize_t pair_bytes;
   int pdl;
-  if (!PyArg_ParseTuple(args, "O!pY", &PyTuple_Type, &layout, &pdl, &python_calls)) return NULL;
+  if (!PyArg_ParseTuple(args, "O!y#pY", &PyTuple_Type, &layout, &pairs, &pair_bytes, &pdl,
+                        &python_calls))
+    return NULL;
   Interface *interface = &self->interface;
   if (interface->arguments) return PyErr_Format(PyExc_RuntimeError, "already configured");
   const Py_ssize_t count = PyTuple_Size(layout);
-  if (!(interface->arguments = calloc((size_t)count + 1, sizeof(Argument))))
+  if (!(interface->arguments = calloc((size_t)count + 1, sizeof(Argument))) ||
+      !(interface->pairs = malloc((size_t)pair_bytes + 1)))
     return PyErr_NoMemory();
+  memcpy(interface->pairs, pairs, (size_t)pair_bytes);
+  interface->pair_count = pair_bytes / (Py_ssize_t)sizeof(Pair);
   for (; interface->count < count; interface->count++) {
     Argument *argument = &interface->arguments[interface->count];
     if (!read_argument(PyTuple_GetItem(layout, interface->count), argument)) return NULL;
@@ -229,6 +238,7 @@ static void launcher_dealloc(Launcher *self) {
   routes_release(&self->routes);
   for (int i = 0; i < self->interface.count; i++) Py_DECREF(self->interface.arguments[i].name);
   free(self->interface.arguments);
+  free(self->interface.pairs);
   Py_XDECREF(self->python_calls);
   ((freefunc)PyType_GetSlot(type, Py_tp_free))(self);
   Py_DECREF((PyObject *)type);

@@ -6,5 +6,6 @@
 #include "floats.c"
 #include "launches.c"
 #include "module.c"
+#include "overlap.c"
 #include "plan.c"
 #include "routes.c"

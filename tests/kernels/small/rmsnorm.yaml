@@ -20,8 +20,8 @@ dims:
 args:
   x:            {input: dtype, shape: [m, hidden], strides: [_, 1], large: true}
   weight:       {input: dtype, shape: [hidden]}
-  out:          {output: dtype, shape: [m, hidden], strides: [_, 1], large: true}
+  out:          {output: dtype, shape: [m, hidden], strides: [_, 1], large: true, in_place: [x, residual]}
   residual:     {input: dtype, shape: [m, hidden], strides: [_, 1], large: true, if: fused}
-  residual_out: {output: dtype, shape: [m, hidden], strides: [_, 1], large: true, if: fused}
+  residual_out: {output: dtype, shape: [m, hidden], strides: [_, 1], large: true, if: fused, in_place: [x, residual]}
   eps:          {scalar: f32, default: 1e-6, min: 0}
   stream:       stream

@@ -7,6 +7,7 @@
 
 import argparse
 import ctypes
+import functools
 import importlib
 import subprocess
 import sys
@@ -86,6 +87,7 @@ def _check_result(name: str, label: str, batch: Batch, sets: list[tuple[Any, Any
     expected = torch.rms_norm(first, second.shape, second, 1e-6) if name == "rmsnorm" else first
     out.fill_(float("nan"))
     batch()
+    torch.cuda.synchronize()
     torch.testing.assert_close(out, expected, msg=lambda text: f"{label} is wrong: {text}")
 
 
@@ -102,6 +104,8 @@ def measure(name: str, bundle: Path, peer: Path, rounds: int) -> dict[str, float
     }
     cases: dict[str, Batch] = {FLOOR: Floor(native, sets, peer)}
     cases |= {label: batch_of(function, calls) for label, function in functions.items()}
+    side = functools.partial(native, stream=torch.cuda.Stream())
+    cases["Cubinet, on another stream"] = batch_of(side, calls)
     for label, batch in cases.items():
         _check_result(name, label, batch, sets)
     if name == "rmsnorm":  # It allocates its output: torch has no other form.
@@ -117,10 +121,11 @@ def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--bundles", type=Path, default=Path("build/gpu"))
     parser.add_argument("--rounds", type=int, default=101)
+    parser.add_argument("--grad-mode", action="store_true", help="instead of inference mode")
     args = parser.parse_args()
     print(f"{torch.cuda.get_device_name()}, torch {torch.__version__}")
     print(f"µs of host time for each call: the median of {args.rounds} batches of {CALLS}")
-    with tempfile.TemporaryDirectory() as scratch:
+    with tempfile.TemporaryDirectory() as scratch, torch.inference_mode(not args.grad_mode):
         peer = export_peer.unpack(args.bundles / "peer", Path(scratch))
         sys.path.insert(0, str(peer))
         for name, (over_floor, over_export) in TARGETS.items():

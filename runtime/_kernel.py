@@ -48,6 +48,7 @@ class Kernel(Router):
     def explain(self, /, *args: Any, **kwargs: Any) -> Explanation:
         """Makes a call's checks and evaluates its plan. With `device=` described, needs no GPU."""
         call = self._dispatcher.read(args, kwargs)
+        call.refuse_gradients()
         variant, launches = self._dispatcher.decide(call, gpu_for(call))
         if not self._settings.uses_pdl(call):
             for launch in launches:

@@ -4,13 +4,16 @@ import keyword
 import re
 import threading
 import warnings
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from typing import Any, overload
 
 import torch
 
+from ._arguments import torch_tensors
+from ._arguments.tensor import Tensor
 from ._bundle import Bundle
-from ._errors import Error, listed
+from ._dispatch.overlap import share_memory, unproven_pairs
+from ._errors import CallError, Error, OverlapError, listed
 from ._formats.index import TENSOR_KINDS, Argument, Axis
 from ._kernel import Kernel, dispatcher_of
 
@@ -154,8 +157,8 @@ def _identity(kernel: Kernel) -> tuple[object, ...]:
 class _Operator:
     def __init__(self, kernel: Kernel, namespace: str, name: str) -> None:
         self.kernel = kernel
-        arguments = _arguments(kernel)
-        self._written = [i for i, argument in enumerate(arguments) if argument.kind in _WRITTEN]
+        self._arguments = _arguments(kernel)
+        self._unproven = unproven_pairs(dispatcher_of(kernel).family.interface)
         schema, tags = name + _schema(kernel), (_STRIDES_TAG, torch.Tag.pt2_compliant_tag)
         library: Any = torch.library.Library
         try:
@@ -168,21 +171,63 @@ class _Operator:
             ) from None
         # For every backend, so that a CPU tensor gets the kernel's own refusal.
         self._library.impl(name, self._run, "CompositeExplicitAutograd")
-        torch.library.register_fake(f"{namespace}::{name}", _trace, lib=self._library)
+        torch.library.register_fake(f"{namespace}::{name}", self._trace, lib=self._library)
         self.overload: Callable[..., None] = getattr(getattr(torch.ops, namespace), name).default
 
-    def _run(self, /, *args: Any, **axes: Any) -> None:
+    def _by_leaf(self, args: Sequence[Any]) -> dict[str, Any]:
+        leaves: dict[str, Any] = {}
+        for argument, value in zip(self._arguments, args, strict=False):
+            items = [value] if argument.items is None else value or []
+            leaves.update(zip(argument.leaves, items, strict=False))
+        return {leaf: value for leaf, value in leaves.items() if torch.is_tensor(value)}
+
+    def _with_copy_of(self, tensor: Any, args: Sequence[Any]) -> list[Any]:
+        """The same call, but every input that is `tensor` is a copy with the same strides."""
+        copy = tensor.as_strided((torch_tensors.span(tensor),), (1,)).clone()
+        copy = copy.as_strided(tensor.shape, tensor.stride())
+
+        def swap(value: Any) -> Any:
+            if type(value) is list:
+                return list(map(swap, value))
+            return copy if value is tensor else value
+
+        pairs = zip(self._arguments, args, strict=False)
+        return [swap(value) if argument.kind == "input" else value for argument, value in pairs]
+
+    def _run(self, /, *given: Any, **axes: Any) -> None:
+        """Inductor drops clones of inputs, so an input may arrive in an output's memory."""
         kernel = self.kernel.select(**axes) if axes else self.kernel
-        kernel(*args)
-        # `Library.impl` leaves version counters alone, and autograd would miss the write.
-        for position in self._written:
-            if position < len(args) and (written := args[position]) is not None:
-                for tensor in written if type(written) is list else (written,):
-                    torch.autograd.graph.increment_version(tensor)
+        args: Sequence[Any] = given
+        if self._unproven:
+            tensors = self._by_leaf(args)
+            for written, read in self._unproven:
+                if (
+                    written in tensors
+                    and read in tensors
+                    and _alias(tensors[written], tensors[read])
+                ):
+                    args = self._with_copy_of(tensors[read], args)
+        while True:
+            try:
+                return kernel(*args)
+            except OverlapError as error:
+                if dispatcher_of(kernel).family.leaf_kinds[error.other] != "input":
+                    raise
+                args = self._with_copy_of(self._by_leaf(args)[error.other], args)
+
+    def _trace(self, /, *args: Any, **axes: Any) -> None:
+        """Compiled code runs with grad mode off, so only tracing sees a gradient being lost."""
+        for leaf, tensor in self._by_leaf(args).items():
+            if torch_tensors.needs_gradient(tensor):
+                raise CallError(f"{self.kernel.name}: {leaf}: {torch_tensors.GRADIENT_REFUSAL}.")
 
 
-def _trace(*args: Any, **axes: Any) -> None:
-    """A kernel returns nothing, and the schema already says what it writes."""
+def _alias(a: Any, b: Any) -> bool:
+    def as_bytes(tensor: Any) -> Tensor:
+        dtype = f"u{8 * tensor.element_size()}"
+        return Tensor(tensor.data_ptr(), dtype, tensor.shape, tensor.stride())
+
+    return a.untyped_storage() is b.untyped_storage() and share_memory(as_bytes(a), as_bytes(b))
 
 
 def _define(kernel: Kernel, namespace: str, name: str) -> Callable[..., None]:

@@ -2,16 +2,17 @@
 
 import numbers
 from collections.abc import Callable, Mapping, Sequence
-from typing import Any
+from typing import Any, NamedTuple
 
 from .._errors import CallError, NeedsCopy, Refusal, copy_advice, did_you_mean
 from .._extension import native
 from .._formats.dtypes import DTYPES
 from .._formats.index import RESERVED_NAMES, TENSOR_KINDS, Argument
-from .frameworks import Framework, read_array, stream_handle
+from . import torch_tensors
+from .frameworks import Framework, framework_of, hides_its_stream, read_array, stream_handle
 from .tensor import Tensor, Value, borrowed_tensor, device_ordinal, unwrap_handle
 
-_OPTIONS = ("pdl",)
+_OPTIONS = ("pdl", "order_streams")
 
 
 class UnreadableArgument(CallError):
@@ -38,36 +39,47 @@ def _plain_number(value: Any) -> int | float | None:
     return number
 
 
+class Array(NamedTuple):
+    """Another library's array, as one leaf of a call."""
+
+    source: Any
+    kind: str  # of its argument
+
+
 class Call:
+    """With `defer`, arrays that hide their stream have no value until `export` is given one."""
+
     def __init__(
         self,
         kernel: str,
         arguments: Sequence[Argument],
         args: Sequence[Any],
         kwargs: Mapping[str, Any],
+        defer: bool = False,
     ) -> None:
         self.kernel = kernel
         self.values: dict[str, Value] = {}  # by leaf, in the interface's order
         self.device: Any = device_ordinal(kwargs.get("device"))
-        self.pdl = self._read_options(kwargs.get("options"))
-        self._stream = kwargs.get("stream")
-        self._frameworks: dict[str, Framework] = {}
+        options = self._read_options(kwargs.get("options"))
+        self.pdl, self.order_streams = (options.get(name, True) for name in _OPTIONS)
+        self.given_stream = kwargs.get("stream")
+        self.arrays: dict[str, Array] = {}
+        self.deferred: list[str] = []
         self.exports: list[object] = []  # what must outlive the launch
+        self._frameworks: dict[str, Framework] = {}  # those with a current stream
         self._pointers: list[str] = []
-        self._unplaced: list[str] = []  # arrays whose protocol names no device
         given = self._bind(arguments, args, kwargs)
         for argument in arguments:
             items = self._items(argument, given.get(argument.name))
             for leaf, item in zip(argument.leaves, items, strict=True):
-                try:
-                    self.values[leaf] = None if item is None else self._read(argument.kind, item)
-                except Refusal as refusal:
-                    raise self._unreadable(leaf, argument.kind, refusal) from None
-                value = self.values[leaf]
-                if isinstance(value, Tensor) and value is not item and value.device is None:
-                    self._unplaced.append(leaf)
-                elif argument.kind == "pointer":
+                self.values[leaf] = None if item is None else self._read(leaf, argument.kind, item)
+                if argument.kind == "pointer":
                     self._pointers.append(leaf)
+        for leaf, (source, _) in self.arrays.items():
+            if defer and self.order_streams and hides_its_stream(source):
+                self.deferred.append(leaf)
+            else:
+                self.export(leaf, None)
 
     def _unreadable(self, leaf: str, kind: str, refusal: Refusal) -> UnreadableArgument:
         message = f"{self.kernel}: {leaf}: {str(refusal).rstrip('.')}."
@@ -114,32 +126,55 @@ class Call:
             )
         return [*items] + [None] * (argument.items - len(items))
 
-    def _read(self, kind: str, value: Any) -> Value:
+    def _read(self, leaf: str, kind: str, value: Any) -> Value:
+        """None for an array, which is noted for `export`."""
         if kind not in TENSOR_KINDS:
             value = unwrap_handle(value)
-            if (number := _plain_number(value)) is not None:
-                return number
-            if kind == "scalar":  # Reading a tensor's one element would wait for the GPU.
-                raise Refusal(f"expected a number, got {type(value).__name__}")
+            try:
+                if (number := _plain_number(value)) is not None:
+                    return number
+                if kind == "scalar":  # Reading a tensor's one element would wait for the GPU.
+                    raise Refusal(f"expected a number, got {type(value).__name__}")
+            except Refusal as refusal:
+                raise self._unreadable(leaf, kind, refusal) from None
         if isinstance(value, Tensor):
             return value
-        tensor, framework = read_array(value, self.exports)
-        if framework.current_stream:
+        self.arrays[leaf] = Array(value, kind)
+        if (framework := framework_of(value)).current_stream:
             self._frameworks[framework.name] = framework
-        return tensor
+        return None
 
-    def _read_options(self, options: Any) -> bool | None:
+    def export(self, leaf: str, stream: int | None) -> None:
+        source, kind = self.arrays[leaf]
+        try:
+            self.values[leaf] = read_array(source, self.exports, stream)
+        except Refusal as refusal:
+            raise self._unreadable(leaf, kind, refusal) from None
+
+    def _read_options(self, options: Any) -> Mapping[str, bool]:
         if options is None:
-            return None
+            return {}
         if not isinstance(options, Mapping) or any(
             key not in _OPTIONS or type(value) is not bool for key, value in options.items()
         ):
             raise CallError(
-                f"{self.kernel}: options: expected a dict such as {{'pdl': False}}, "
-                f"got {options!r}."
+                f"{self.kernel}: options: expected a dict such as {{'pdl': False}} or "
+                f"{{'order_streams': False}}, got {options!r}."
             )
-        pdl: bool | None = options.get("pdl")
-        return pdl
+        return options
+
+    def _torch_tensors(self) -> dict[str, Array]:
+        return {leaf: x for leaf, x in self.arrays.items() if framework_of(x.source).is_torch}
+
+    def refuse_gradients(self) -> None:
+        for leaf, (tensor, kind) in self._torch_tensors().items():
+            if torch_tensors.needs_gradient(tensor):
+                raise self._unreadable(leaf, kind, Refusal(torch_tensors.GRADIENT_REFUSAL))
+
+    def mark_written(self) -> None:
+        for tensor, kind in self._torch_tensors().values():
+            if kind != "input":  # A kernel may write through any pointer.
+                torch_tensors.mark_written(tensor)
 
     @property
     def describes_device(self) -> bool:
@@ -147,8 +182,9 @@ class Call:
         return self.device is not None and type(self.device) is not int
 
     def locate_arrays(self, device_holding: Callable[[int], int | None]) -> None:
-        for leaf in self._unplaced:
-            if isinstance(array := self.values[leaf], Tensor):
+        """For the arrays whose protocol names no device."""
+        for leaf in self.arrays:
+            if isinstance(array := self.values[leaf], Tensor) and array.device is None:
                 layout = (array.address, DTYPES[array.dtype], array.shape, array.strides)
                 device = device_holding(array.address)
                 self.values[leaf] = borrowed_tensor(*layout, device, array._read_only)
@@ -172,21 +208,23 @@ class Call:
             raise UnreadableArgument(f"{self.kernel}: expected one device, got {places}.")
         return next(iter(named), None)
 
-    def check_stream(self) -> None:
-        if self._stream is not None:
+    def stream(self) -> int | None:
+        """The stream that was given, else the current one of the only framework that has one."""
+        if self.given_stream is not None:
             try:
-                self._stream = stream_handle(self._stream)
+                return stream_handle(self.given_stream)
             except CallError as error:
                 raise CallError(f"{self.kernel}: {error}") from None
-        elif len(self._frameworks) != 1:
-            reason = "no argument comes from a framework with a current stream"
-            if self._frameworks:
-                reason = f"{' and '.join(self._frameworks)} each have a current stream"
-            raise CallError(f"{self.kernel}: stream: none was given, and {reason}. Pass stream=.")
-
-    def stream(self, ordinal: int) -> int:
-        if self._stream is not None:
-            return int(self._stream)
+        if len(self._frameworks) != 1:
+            return None
         (framework,) = self._frameworks.values()
         assert framework.current_stream
-        return framework.current_stream(ordinal)
+        return framework.current_stream(self.ordinal() or 0)
+
+    def required_stream(self) -> int:
+        if (stream := self.stream()) is not None:
+            return stream
+        reason = "no argument comes from a framework with a current stream"
+        if self._frameworks:
+            reason = f"{' and '.join(self._frameworks)} each have a current stream"
+        raise CallError(f"{self.kernel}: stream: none was given, and {reason}. Pass stream=.")

@@ -9,9 +9,10 @@ from .._formats.dtypes import BY_DLPACK
 from .._formats.signature import MAX_RANK, compact_strides
 from .tensor import Tensor, borrowed_tensor
 
+LEGACY_STREAM = 1  # The array protocols allow no 0 for it.
 CUDA, _CUDA_PINNED, _CUDA_MANAGED = 2, 3, 13
 _READ_ONLY, _COPIED, _PADDED = 1, 2, 4
-_NO_SYNCHRONISATION = -1
+_NO_SYNCHRONISATION, _PER_THREAD_STREAM = -1, 2
 
 
 class _DLTensor(ctypes.Structure):
@@ -82,14 +83,30 @@ def borrow(table: ExchangeTable, array: object) -> Tensor:
     return _read(described, 0)
 
 
-def export(array: Any, exports: list[object]) -> Tensor:
-    """Reads `array.__dlpack__()`. The capsule goes into `exports`, and frees itself after."""
+def _capsule(array: Any, stream: int) -> object:
+    try:
+        return array.__dlpack__(stream=stream, max_version=(1, 1))
+    except TypeError:  # A producer from before DLPack 1.0.
+        return array.__dlpack__(stream=stream)
+
+
+def _unordered_capsule(array: Any) -> object:
+    try:
+        return _capsule(array, _NO_SYNCHRONISATION)
+    except Exception:  # JAX takes -1 for a handle. A wait on this other stream holds up no work.
+        return _capsule(array, _PER_THREAD_STREAM)
+
+
+def export(array: Any, exports: list[object], stream: int | None = None) -> Tensor:
+    """Reads `array.__dlpack__()`, whose producer makes `stream` wait for the data.
+
+    The capsule goes into `exports`, and frees itself when it is dropped.
+    """
     if hasattr(array, "__dlpack_device__"):
         _check_device(array.__dlpack_device__()[0])
-    try:
-        capsule = array.__dlpack__(stream=_NO_SYNCHRONISATION, max_version=(1, 1))
-    except TypeError:  # A producer from before DLPack 1.0.
-        capsule = array.__dlpack__(stream=_NO_SYNCHRONISATION)
+    capsule = (
+        _unordered_capsule(array) if stream is None else _capsule(array, stream or LEGACY_STREAM)
+    )
     exports.append(capsule)
     if address := _open_capsule(capsule, b"dltensor"):
         return _read(_DLTensor.from_address(address), 0)

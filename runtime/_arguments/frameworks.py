@@ -6,11 +6,11 @@ import sys
 from collections.abc import Callable
 from typing import Any, NamedTuple
 
-from .._errors import CallError, Error, NeedsCopy, Refusal
+from .._errors import CallError, Error, Refusal
 from .._extension import native
 from .._formats.dtypes import find_dtype
 from .._formats.signature import compact_strides
-from . import dlpack, torch_layout
+from . import dlpack, torch_layout, torch_tensors
 from .tensor import Tensor, borrowed_tensor, unwrap_handle
 
 
@@ -18,14 +18,19 @@ class Framework(NamedTuple):
     """How to read one type of array."""
 
     name: str
-    read: Callable[[Any, list[object]], Tensor]  # (array, what to keep alive for the call)
+    # Takes the array, a list for what must outlive the launch, and a stream to make wait, if any.
+    read: Callable[[Any, list[object], int | None], Tensor]
     current_stream: Callable[[int], int] | None
+    is_torch: bool = False
 
 
-def read_array(array: Any, exports: list[object]) -> tuple[Tensor, Framework]:
-    framework = _framework(type(array))  # type: ignore[arg-type]
+def framework_of(array: Any) -> Framework:
+    return _framework(type(array))  # type: ignore[arg-type]
+
+
+def read_array(array: Any, exports: list[object], stream: int | None = None) -> Tensor:
     try:
-        return framework.read(array, exports), framework
+        return framework_of(array).read(array, exports, stream)
     except Refusal:
         raise
     except Error as error:
@@ -38,8 +43,21 @@ def read_array(array: Any, exports: list[object]) -> tuple[Tensor, Framework]:
 
 
 def current_stream_of(array: Any, ordinal: int) -> int | None:
-    ask = _framework(type(array)).current_stream  # type: ignore[arg-type]
+    ask = framework_of(array).current_stream
     return ask(ordinal) if ask else None
+
+
+def hides_its_stream(array: Any) -> bool:
+    """Whether only its producer can order a stream after its data, as it exports the array."""
+    return not framework_of(array).current_stream and hasattr(array, "__dlpack__")
+
+
+def announced_stream(array: Any) -> int | None:
+    """The stream in `__cuda_array_interface__`, for an array that is read through that."""
+    if hasattr(array, "__dlpack__"):
+        return None
+    stream: int | None = getattr(array, "__cuda_array_interface__", {}).get("stream")
+    return stream
 
 
 @functools.lru_cache(maxsize=256)
@@ -51,48 +69,43 @@ def _framework(kind: type) -> Framework:
     if cupy and issubclass(kind, cupy.ndarray):
         return Framework("cupy", _read_any, lambda d: int(cupy.cuda.get_current_stream(d).ptr))
     name = kind.__module__.partition(".")[0]
-    if table is None:
+    if table is None or not table.current_stream:
         return Framework(name, _read_any, None)
-    stream = functools.partial(dlpack.current_stream, table) if table.current_stream else None
+    stream = functools.partial(dlpack.current_stream, table)
     if not table.borrow:
         return Framework(name, _read_any, stream)
-    if native and stream:
+    if native:
         native.register_array_type(kind, ctypes.addressof(table), *torch_layout.NOT_TORCH)
-    return Framework(name, lambda array, _: dlpack.borrow(table, array), stream)
+    return Framework(name, lambda array, *_: dlpack.borrow(table, array), stream)
 
 
 def _torch_framework(torch: Any, kind: Any, table: dlpack.ExchangeTable | None) -> Framework:
     wraps = kind.__torch_dispatch__ is not torch.Tensor.__torch_dispatch__
     usable = table if table and table.borrow and table.current_stream else None
 
-    def read(tensor: Any, exports: list[object]) -> Tensor:
+    def read(tensor: Any, exports: list[object], _: int | None) -> Tensor:
         if wraps or tensor.is_meta:
             shown = "meta tensor" if tensor.is_meta else kind.__name__
             raise Refusal(
                 f"expected a tensor with its own device memory, got a {shown}. "
                 "Under torch.compile, call the kernel through runtime.torch"
             )
-        if tensor.is_neg():
-            raise NeedsCopy("expected plain values, got a lazily negated view", "its resolve_neg()")
-        found = dlpack.borrow(usable, tensor) if usable else dlpack.export(tensor.detach(), exports)
-        if (
-            0 not in found.shape
-            and found.address == tensor.storage_offset() * tensor.element_size()
-        ):
-            raise Refusal("expected device memory, got a tensor whose storage has been freed")
-        return found
+        torch_tensors.check_memory(tensor)
+        return dlpack.borrow(usable, tensor) if usable else dlpack.export(tensor.detach(), exports)
 
-    if usable is None:
-        return Framework("torch", read, lambda d: int(torch.cuda.current_stream(d).cuda_stream))
-    if native and not wraps:
+    def ask_torch(ordinal: int) -> int:
+        return int(torch.cuda.current_stream(ordinal).cuda_stream)
+
+    if usable and native and not wraps:
         layout = torch_layout.find_layout(torch)
         native.register_array_type(kind, ctypes.addressof(usable), *layout)
-    return Framework("torch", read, functools.partial(dlpack.current_stream, usable))
+    stream = functools.partial(dlpack.current_stream, usable) if usable else ask_torch
+    return Framework("torch", read, stream, is_torch=True)
 
 
-def _read_any(array: Any, exports: list[object]) -> Tensor:
+def _read_any(array: Any, exports: list[object], stream: int | None) -> Tensor:
     if hasattr(array, "__dlpack__"):
-        return dlpack.export(array, exports)
+        return dlpack.export(array, exports, stream)
     if (interface := getattr(array, "__cuda_array_interface__", None)) is not None:
         return _read_array_interface(interface)
     raise Refusal(
@@ -107,6 +120,9 @@ def _read_array_interface(interface: dict[str, Any]) -> Tensor:
     dtype = find_dtype("bool" if kind == "b" else f"{kind}{size * 8}")
     if dtype is None or order == ">" or interface.get("mask") is not None:
         raise Refusal(f"expected an unmasked array of a supported dtype, got type {typestr!r}")
+    stream = interface.get("stream")
+    if stream is not None and (type(stream) is not int or not 0 <= stream < 1 << 64):
+        raise Refusal(f"expected its interface's stream to be None or a handle, got {stream!r}")
     shape, steps = tuple(interface["shape"]), interface.get("strides")
     if steps and any(step % size for step in steps):
         raise Refusal(f"expected strides of whole {size}-byte elements, got {steps} bytes")

@@ -1,60 +1,128 @@
 """Finds what lets the native launcher read a torch tensor in a fraction of DLPack's time.
 
-DLPack ignores torch's lazy-negation flag, and `is_neg()` costs as much again as the export. So two
-places are found by experiment, with no offset assumed: the C++ tensor inside the Python object,
-and its dispatch keys, which hold that flag. With the first, torch's stable C functions can read
-the tensor. Where the experiment fails, the launcher uses DLPack and `is_neg()`.
+torch's stable C functions read most of a tensor, but neither they nor DLPack reach its lazy
+negation, its autograd state or its version. So those places are found by experiment, with no offset
+assumed. Where that fails, the launcher uses DLPack and calls torch_tensors.py.
 """
 
+import array
 import ctypes
 import functools
+from collections.abc import Callable, Iterable, Sequence
 from typing import Any, NamedTuple
 
-_WORDS_TO_SEARCH = 24  # within a TensorImpl, which has 26
+from . import torch_tensors
+
 # In the order of `Getters` in native/arrays.c.
-GETTERS = ("dtype", "dim", "data_ptr", "sizes", "strides", "storage_offset", "device_index")
+GETTERS = (
+    *("dtype", "dim", "data_ptr", "sizes", "strides"),
+    *("storage_offset", "storage_size", "device_index"),
+)
+_SAMPLES = 4
 
 
 class Layout(NamedTuple):
-    tensor_offset: int  # in the Python object; negative if it is not known
-    keys_offset: int  # in the TensorImpl
-    negation_key: int
+    """Offsets count bytes. With no `tensor_offset`, only the two Python functions are used."""
+
+    vet: Callable[[Any], None] | None = None
+    mark_written: Callable[[Any], None] | None = None
+    tensor_offset: int = 0  # of the TensorImpl's address, in the Python object
+    keys_offset: int = 0  # of the dispatch keys, in the TensorImpl
+    negation_key: int = 0
+    autograd_offset: int = 0  # of an address that is null unless autograd knows the tensor
+    counter_offset: int = 0  # of the version counter's address, null in an inference tensor
+    version_offset: int = 0  # of the version, in that counter
+    grad_mode_is_enabled: int = 0
     getters: tuple[int, ...] = (0,) * len(GETTERS)
 
 
-NOT_TORCH = Layout(0, 0, 0)
-UNKNOWN = Layout(-1, 0, 0)
+NOT_TORCH = Layout()
+UNKNOWN = Layout(torch_tensors.vet, torch_tensors.mark_written)
+
+Column = tuple[int, ...]  # the word at one offset, in each of several objects
 
 
-def _word(address: int) -> int:
-    return ctypes.c_uint64.from_address(address).value
+def _columns(addresses: Sequence[int], size: int, word: str = "Q") -> dict[int, Column]:
+    rows = [array.array(word, ctypes.string_at(address, size // 8 * 8)) for address in addresses]
+    return {n * rows[0].itemsize: column for n, column in enumerate(zip(*rows, strict=True))}
+
+
+def _heap_columns(addresses: Sequence[int], word: str = "Q") -> dict[int, Column]:
+    """The allocator says how far each object may be read."""
+    usable_size = ctypes.CFUNCTYPE(ctypes.c_size_t, ctypes.c_void_p)(
+        ("malloc_usable_size", ctypes.CDLL(None))
+    )
+    return _columns(addresses, min(map(usable_size, addresses)), word)
+
+
+def _only(offsets: Iterable[int]) -> int:
+    (offset,) = offsets
+    return offset
+
+
+def _pointer_offset(having: dict[int, Column], lacking: dict[int, Column]) -> int:
+    """The first place where each of some tensors has an address of its own, and others none."""
+    return next(
+        offset
+        for offset, words in having.items()
+        if len(set(words) - {0}) == _SAMPLES and set(lacking[offset]) == {0}
+    )
+
+
+def _negation(plain: dict[int, Column], negated: dict[int, Column]) -> tuple[int, int]:
+    for offset, words in plain.items():
+        if len(set(words)) == len(set(negated[offset])) == 1:
+            before, after = words[0], negated[offset][0]
+            if after > before and (after ^ before).bit_count() == 1:
+                return offset, after ^ before
+    raise LookupError
+
+
+def _experiment(torch: Any) -> Layout:
+    def tensors(**options: bool) -> list[Any]:
+        made = [torch.empty(n + 1, 2, device="cpu", **options) for n in range(_SAMPLES)]
+        if any(type(tensor) is not torch.Tensor for tensor in made):
+            raise TypeError
+        return made
+
+    def impls(group: list[Any]) -> dict[int, Column]:
+        return _heap_columns([tensor._cdata for tensor in group])
+
+    with torch.inference_mode():
+        frozen = tensors()
+    with torch.inference_mode(False):
+        plain, tracked = tensors(), tensors(requires_grad=True)
+        negated = [tensor._neg_view() for tensor in tensors()]
+        restored = [tensor._neg_view() for tensor in negated]
+        for position, tensor in enumerate(plain):
+            for _ in range(position + 3):
+                torch_tensors.mark_written(tensor)
+    objects = _columns(list(map(id, plain)), torch._C.TensorBase.__basicsize__)
+    addresses = tuple(tensor._cdata for tensor in plain)
+    counter_offset = _pointer_offset(impls(plain), impls(frozen))
+    counters = _heap_columns(impls(plain)[counter_offset], "I")
+    versions = tuple(tensor._version for tensor in plain)
+    library = ctypes.CDLL(torch._C.__file__)
+
+    def function(name: str) -> int:
+        return ctypes.cast(library[f"aoti_torch_{name}"], ctypes.c_void_p).value or 0
+
+    return Layout(
+        None,
+        None,
+        _only(offset for offset, words in objects.items() if words == addresses),
+        *_negation(impls(restored), impls(negated)),
+        _pointer_offset(impls(tracked), impls(plain)),
+        counter_offset,
+        _only(offset for offset, words in counters.items() if words == versions),
+        function("grad_mode_is_enabled"),
+        tuple(function(f"get_{name}") for name in GETTERS),
+    )
 
 
 @functools.cache
 def find_layout(torch: Any) -> Layout:
     try:
-        bases = [torch.empty((n, 2), dtype=torch.float32, device="cpu") for n in range(1, 5)]
-        plain = [base.view(base.shape) for base in bases]
-        negated = [base._neg_view() for base in bases]
-        plain += [view._neg_view() for view in negated]
-        impls = {id(view): view._cdata for view in plain + negated}
-        object_bytes = torch._C.TensorBase.__basicsize__
-        library = ctypes.CDLL(torch._C.__file__)
-        getters = [getattr(library, f"aoti_torch_get_{name}") for name in GETTERS]
-    except Exception:  # Some of these are torch's private names, and any mode may be active.
+        return _experiment(torch)
+    except Exception:  # Some of its names are private to torch, and any mode may be active.
         return UNKNOWN
-    if any(type(view) is not torch.Tensor for view in plain + negated):
-        return UNKNOWN
-    for tensor_offset in range(0, object_bytes - 7, 8):
-        if all(_word(address + tensor_offset) == impl for address, impl in impls.items()):
-            break
-    else:
-        return UNKNOWN
-    addresses = tuple(ctypes.cast(getter, ctypes.c_void_p).value or 0 for getter in getters)
-    for offset in range(0, 8 * _WORDS_TO_SEARCH, 8):
-        clear, flagged = ({_word(v._cdata + offset) for v in views} for views in (plain, negated))
-        if len(clear) == len(flagged) == 1:
-            before, after = clear.pop(), flagged.pop()
-            if after > before and (after ^ before).bit_count() == 1:
-                return Layout(tensor_offset, offset, after ^ before, addresses)
-    return UNKNOWN

@@ -66,13 +66,17 @@ def current_context_id(cuda: Driver) -> int:
     return int(context_id)
 
 
-def find_context(ordinal: int | None, address: int | None = None) -> "Context":
-    """The current context if it is on the device, else that device's primary context.
+def find_context(ordinal: int | None, address: int | None = None, stream: int = 0) -> "Context":
+    """The stream's green context, or else the current one, if on the device; else its primary.
 
-    With no device named and no context current, the device is the one that holds `address`.
+    With no device named and no such context, the device is the one that holds `address`.
     """
     cuda = driver()
-    if current := current_context_id(cuda):
+    if green := cuda.green_context(stream):
+        context = _remember(cuda, green, None)
+        if ordinal in (None, context.ordinal):
+            return context
+    elif current := current_context_id(cuda):
         if current not in _contexts:
             _remember(cuda, cuda.call("cuCtxGetCurrent"), int(cuda.call("cuCtxGetDevice")))
         if ordinal in (None, _contexts[current].ordinal):
@@ -91,7 +95,7 @@ def find_context(ordinal: int | None, address: int | None = None) -> "Context":
 def context_for(call: Call) -> "Context":
     call.ordinal()  # Arguments on two devices are refused even where there is no driver.
     call.locate_arrays(device_holding)
-    return find_context(call.ordinal(), call.first_address())
+    return find_context(call.ordinal(), call.first_address(), call.stream() or 0)
 
 
 def device_holding(address: int | None) -> int | None:
@@ -104,9 +108,13 @@ def device_holding(address: int | None) -> int | None:
     return None if status or int(ordinal) < 0 else int(ordinal)
 
 
-def _remember(cuda: Driver, handle: Any, ordinal: int) -> "Context":
+def _remember(cuda: Driver, handle: Any, ordinal: int | None) -> "Context":
     context_id = int(cuda.call("cuCtxGetId", handle))
     if context_id not in _contexts:
+        if ordinal is None:
+            cuda.call("cuCtxPushCurrent", handle)
+            ordinal = int(cuda.call("cuCtxGetDevice"))
+            cuda.call("cuCtxPopCurrent")
         _contexts.setdefault(context_id, Context(cuda, context_id, handle, ordinal))
     return _contexts[context_id]
 

@@ -18,7 +18,7 @@ from .._formats.plan import ATTRIBUTES, TENSOR_MAP_WORDS, TensorMap
 NOT_INITIALIZED, NO_CONTEXT = 3, 201
 _INVALID_VALUE = 1
 _STICKY = frozenset((226, 700, 702, 710, 714, 715, 716, 717, 718, 719, 721, 810, 911))
-_LEGACY_STREAM = 1
+_LEGACY_STREAM, _PER_THREAD_STREAM = 1, 2
 # What the native launcher calls, in its order, each at the version of the typedef it uses.
 _ENTRY_POINTS = {
     "cuLaunchKernelEx": 11060,
@@ -27,6 +27,7 @@ _ENTRY_POINTS = {
     "cuCtxPopCurrent": 4000,
     "cuTensorMapEncodeTiled": 12000,
 }
+_GREEN_ENTRY_POINTS = {"cuStreamGetGreenCtx": 12040, "cuCtxFromGreenCtx": 12040}
 _ATTRIBUTE_IDS = {name: key for key, (name, _) in ATTRIBUTES.items()}
 _ATTRIBUTE_VALUE_OFFSET = 8
 _FORKED = (
@@ -84,16 +85,23 @@ class Driver:
             ctypes.c_int, pointer, words, words, *[pointer] * 5, *[words] * 4
         )
         self._encode = prototype(addresses[-1])
+        green = [self._look_up(*entry) for entry in _GREEN_ENTRY_POINTS.items()]
+        self._has_green_contexts = all(green)
         if native:
-            native.connect(*addresses, Tensor, stream_handle)
+            native.connect(*addresses, *green, Tensor, stream_handle)
 
     @property
     def cuda(self) -> str:
         return cuda_release(self.version)
 
+    def _look_up(self, name: str, version: int) -> int:
+        """0 where the driver lacks it."""
+        if version > self.version:
+            return 0
+        return int(self.call("cuGetProcAddress", name.encode(), version, _LEGACY_STREAM)[0])
+
     def entry_point(self, name: str, version: int) -> int:
-        address = int(self.call("cuGetProcAddress", name.encode(), version, _LEGACY_STREAM)[0])
-        if not address:
+        if not (address := self._look_up(name, version)):
             raise DeviceError(f"The driver (CUDA {self.cuda}) lacks {name}. Upgrade it.")
         return address
 
@@ -126,6 +134,13 @@ class Driver:
     def launch_error(self, code: int, variant: object, done: int) -> DriverError:
         after = f", after {done} of the call's launches were made," if done else ""
         return self.error(code, f"{variant}: cuLaunchKernelEx{after}")
+
+    def green_context(self, stream: int) -> Any:
+        """The CUcontext of the green context that made this stream, or None."""
+        if stream <= _PER_THREAD_STREAM or not self._has_green_contexts:
+            return None
+        status, green = self.api.cuStreamGetGreenCtx(stream)
+        return None if status or not int(green) else self.call("cuCtxFromGreenCtx", green)
 
     def launch_config(self, launch: Launch, stream: int, pdl: bool) -> Any:
         config = self.api.CUlaunchConfig()

@@ -21,6 +21,7 @@ from .contexts import Context, context_for, current_context_id
 from .driver import driver, raise_if_halted
 from .lowering import lower
 from .settings import Settings
+from .streams import export_deferred, order_launch
 
 if TYPE_CHECKING or native is None:
 
@@ -68,6 +69,8 @@ def gpu_for(call: Call) -> Gpu:
 class Router(_Launcher):
     """`Kernel` inherits this, since delegating a call would cost a Python frame."""
 
+    _order_launch = staticmethod(order_launch)  # for the native launcher
+
     def __init__(self, dispatcher: Dispatcher, settings: Settings) -> None:
         self._dispatcher = dispatcher
         self._settings = settings
@@ -80,19 +83,26 @@ class Router(_Launcher):
 
     def _call_in_python(self, args: Sequence[Any], kwargs: Mapping[str, Any]) -> None:
         raise_if_halted()
-        call = self._dispatcher.read(args, kwargs)
+        call = self._dispatcher.read(args, kwargs, defer=True)
+        call.refuse_gradients()
         if call.describes_device:
             raise CallError(f"{call.kernel}: device: expected an ordinal, got {call.device!r}.")
-        call.check_stream()
+        stream = call.required_stream()
+        export_deferred(call, stream)
         try:
-            self._launch_in(context_for(call), call)
+            context = context_for(call)
+            arrays = [array.source for array in call.arrays.values() if call.order_streams]
+            finish = order_launch(arrays, call.given_stream, stream, context.ordinal, call.exports)
+            self._launch_in(context, call, stream)
         except (CallError, DeviceError):
             self._record(call, covered=False)
             raise
+        finish()
+        call.mark_written()
         self._record(call, covered=True)
 
-    def _launch_in(self, context: Context, call: Call) -> None:
-        stream, pdl = call.stream(context.ordinal), self._settings.uses_pdl(call)
+    def _launch_in(self, context: Context, call: Call, stream: int) -> None:
+        pdl = self._settings.uses_pdl(call)
         if self._settings.evaluator == "native":
             plain = (tuple(call.values.values()), stream, _route_device(call, context), pdl)
             if self._launch(*plain):
@@ -109,6 +119,7 @@ class Router(_Launcher):
         complete(dispatcher.family, dispatcher.selection)  # An open axis is an error, not a "no".
         try:
             call = dispatcher.read(args, kwargs)
+            call.refuse_gradients()
             call.ordinal()
         except UnreadableArgument:
             return False
@@ -135,6 +146,7 @@ class Router(_Launcher):
             tried = variants[: variants.index(choice.variant) + 1] if choice else variants
             self._add_route(
                 values=tuple(call.values.values()),
+                stream=call.stream() or 0,
                 device=_route_device(call, context),
                 cell=_cell_by_position(cell, list(call.values)),
                 context=int(context.handle),

@@ -42,7 +42,7 @@ class Settings:
         self._update_python_calls()
 
     def uses_pdl(self, call: Call) -> bool:
-        return self.pdl and call.pdl is not False
+        return self.pdl and call.pdl
 
     def add_log(self, log: CallLog) -> None:
         with self._lock:

@@ -38,8 +38,8 @@ class Dispatcher:
     def preferences(self, device: Device) -> Preferences | None:
         return self._tuning.get((self.family.name, device.name))
 
-    def read(self, args: Sequence[Any], kwargs: Mapping[str, Any]) -> Call:
-        return Call(self.family.name, self.family.interface.arguments, args, kwargs)
+    def read(self, args: Sequence[Any], kwargs: Mapping[str, Any], defer: bool = False) -> Call:
+        return Call(self.family.name, self.family.interface.arguments, args, kwargs, defer)
 
     def shortlist(self, call: Call, gpu: Gpu) -> Shortlist:
         family, device = self.family, gpu.device

@@ -47,6 +47,18 @@ def pairs_to_check(interface: Interface) -> list[Pair]:
     return pairs
 
 
+def unproven_pairs(interface: Interface) -> list[tuple[str, str]]:
+    """Each written leaf with each input that may overlap it with no `in_place` to vouch for it."""
+    sharing = interface.sharing
+    return [
+        pair
+        for written, read in itertools.product(interface.arguments, repeat=2)
+        if written.kind in ("output", "inout") and read.kind == "input"
+        if sharing is None or {written.name, read.name} & set(sharing.unchecked)
+        for pair in itertools.product(written.leaves, read.leaves)
+    ]
+
+
 def is_same_view(a: Tensor, b: Tensor) -> bool:
     def form(tensor: Tensor) -> object:
         strides = [step * (n > 1) for n, step in zip(tensor.shape, tensor.strides, strict=True)]

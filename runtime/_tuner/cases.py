@@ -87,7 +87,7 @@ def _expected(call: Call, kinds: Mapping[str, str], given: Mapping[str, Any]) ->
         if leaf not in written:
             raise CallError(f"{where}: expected a tensor that the call writes: {listed(written)}.")
         try:
-            tensor = array if isinstance(array, Tensor) else read_array(array, call.exports)[0]
+            tensor = array if isinstance(array, Tensor) else read_array(array, call.exports)
         except Refusal as refusal:
             raise CallError(f"{where}: {str(refusal).rstrip('.')}.") from None
         wanted, found = (f"{t.dtype} {list(t.shape)}" for t in (written[leaf], tensor))

@@ -9,6 +9,9 @@ from .._cuda.contexts import Context
 
 _NON_BLOCKING = 1
 _UPLOAD_BYTES = 4 << 20
+_ELAPSED_TIME = ctypes.CFUNCTYPE(
+    ctypes.c_int, ctypes.POINTER(ctypes.c_float), ctypes.c_void_p, ctypes.c_void_p
+)
 
 
 class GpuResources:
@@ -17,6 +20,8 @@ class GpuResources:
         self._call, self._api, self._cleanup = context.cuda.call, context.cuda.api, cleanup
         self.stream = self._own("cuStreamDestroy", self._call("cuStreamCreate", _NON_BLOCKING))
         self._events = [self._own("cuEventDestroy", self._call("cuEventCreate", 0)) for _ in "ab"]
+        # cuda-bindings 13 asks for a newer form of this, which came with CUDA 12.8.
+        self._elapsed_time = _ELAPSED_TIME(context.cuda.entry_point("cuEventElapsedTime", 2000))
 
     def _own(self, release: str, handle: Any) -> Any:
         self._cleanup.callback(getattr(self._api, release), handle)
@@ -75,7 +80,10 @@ class GpuResources:
         work()
         self._call("cuEventRecord", end, self.stream, doing=doing)
         self._call("cuEventSynchronize", end, doing=doing)
-        return 1000 * float(self._call("cuEventElapsedTime", start, end, doing=doing))
+        milliseconds = ctypes.c_float()
+        if status := self._elapsed_time(milliseconds, int(start), int(end)):
+            raise self.context.cuda.error(status, f"{doing}: cuEventElapsedTime")
+        return 1000 * milliseconds.value
 
 
 @contextlib.contextmanager

@@ -4,13 +4,14 @@
 
 static PyObject *tensor_type, *stream_handle;
 static PyObject *number_types; /* maps each of NumPy's that Python has met to int or float */
-static PyObject *name_stream, *name_device, *name_options, *name_pdl, *name_packed;
+static PyObject *name_stream, *name_device, *name_options, *name_pdl, *name_order, *name_packed;
 
 int arguments_init(void) {
   name_stream = PyUnicode_InternFromString("stream");
   name_device = PyUnicode_InternFromString("device");
   name_options = PyUnicode_InternFromString("options");
   name_pdl = PyUnicode_InternFromString("pdl");
+  name_order = PyUnicode_InternFromString("order_streams");
   number_types = PyDict_New();
   name_packed = PyUnicode_InternFromString("_packed");
   return PyErr_Occurred() ? -1 : 0;
@@ -60,13 +61,7 @@ static bool read_registered_number(PyObject *number, Value *value) {
   return read || decline();
 }
 
-typedef struct {
-  const ArrayType *type;
-  bool several;
-} StreamSource;
-
-static bool read_leaf(const Argument *argument, PyObject *object, Value *value, Call *call,
-                      StreamSource *source) {
+static bool read_leaf(const Argument *argument, PyObject *object, Value *value, Call *call) {
   if (!object || object == Py_None) {
     value->kind = ABSENT;
     return true;
@@ -78,9 +73,7 @@ static bool read_leaf(const Argument *argument, PyObject *object, Value *value, 
   ArrayType *array_type = find_array_type(type);
   if (array_type) {
     if (!read_array(array_type, object, value)) return false;
-    if (source->type && source->type != array_type && !same_framework(source->type, array_type))
-      source->several = true;
-    source->type = array_type;
+    call->arrays[call->array_count++] = (Array){Py_NewRef(object), array_type, argument->written};
   } else if ((PyObject *)type != tensor_type) {
     return argument->takes_number && read_registered_number(object, value);
   } else if (!read_raw_tensor(object, value)) {
@@ -90,8 +83,7 @@ static bool read_leaf(const Argument *argument, PyObject *object, Value *value, 
   return value->device == call->device || value->device == NO_DEVICE;
 }
 
-static bool read_list(const Argument *argument, PyObject *list, Value *values, Call *call,
-                      StreamSource *source) {
+static bool read_list(const Argument *argument, PyObject *list, Value *values, Call *call) {
   Py_ssize_t length = 0;
   if (list && list != Py_None) {
     if (!PyList_CheckExact(list) && !PyTuple_CheckExact(list)) return false;
@@ -100,7 +92,7 @@ static bool read_list(const Argument *argument, PyObject *list, Value *values, C
   for (int i = 0; i < argument->items; i++) {
     PyObject *item = i < length ? PySequence_GetItem(list, i) : Py_NewRef(Py_None);
     bool read = item && (item != Py_None || i >= length) &&
-                read_leaf(argument, item, &values[i], call, source);
+                read_leaf(argument, item, &values[i], call);
     Py_XDECREF(item);
     if (!read) return decline();
   }
@@ -132,30 +124,44 @@ static bool read_device_and_options(const Reserved *reserved, Call *call) {
     if ((call->device = PyLong_AsLong(reserved->device)) < 0) return decline();
   }
   if (reserved->options && reserved->options != Py_None) {
-    if (!PyDict_CheckExact(reserved->options) || PyDict_Size(reserved->options) != 1) return false;
-    PyObject *pdl = PyDict_GetItem(reserved->options, name_pdl);
-    if (pdl != Py_True && pdl != Py_False) return false;
-    call->pdl &= pdl == Py_True;
+    if (!PyDict_CheckExact(reserved->options)) return false;
+    PyObject *name, *value;
+    for (Py_ssize_t position = 0; PyDict_Next(reserved->options, &position, &name, &value);) {
+      if (!PyBool_Check(value) || (name != name_pdl && name != name_order)) return false;
+      *(name == name_pdl ? &call->pdl : &call->order_streams) &= value == Py_True;
+    }
   }
   return true;
 }
 
-static bool read_stream(PyObject *stream, const StreamSource *source, Call *call) {
-  if (!stream || stream == Py_None) {
-    return source->type && !source->several &&
-           current_stream(source->type, call->device, &call->stream);
-  }
+/* False unless the arrays come from exactly one framework. */
+static bool framework_stream(const Call *call, void **stream) {
+  for (int i = 1; i < call->array_count; i++)
+    if (!same_framework(call->arrays[0].type, call->arrays[i].type)) return false;
+  return call->array_count && current_stream(call->arrays[0].type, call->device, stream);
+}
+
+static bool read_stream(PyObject *stream, bool required, Call *call) {
+  void *current = NULL;
+  const bool has_current = framework_stream(call, &current);
+  call->stream = current;
+  call->given_stream = stream;
+  call->crosses_streams = false;
+  if (!stream || stream == Py_None) return has_current || !required;
   PyObject *handle = PyLong_CheckExact(stream)
                          ? Py_NewRef(stream)
                          : PyObject_CallFunctionObjArgs(stream_handle, stream, NULL);
   if (!handle) return decline();
   call->stream = (void *)(uintptr_t)PyLong_AsUnsignedLongLong(handle);
   Py_DECREF(handle);
+  call->crosses_streams =
+      call->order_streams && call->array_count && (!has_current || current != call->stream);
   return !PyErr_Occurred() || decline();
 }
 
 bool read_call(const Interface *interface, PyObject *const *args, Py_ssize_t count, PyObject *names,
                bool needs_stream, Call *call) {
+  call->array_count = 0;
   if (count > interface->count) return false;
   PyObject *given[MAX_LEAVES];
   Reserved reserved = {NULL, NULL, NULL};
@@ -167,20 +173,24 @@ bool read_call(const Interface *interface, PyObject *const *args, Py_ssize_t cou
   }
 
   call->device = NO_DEVICE;
+  call->order_streams = true;
   if (names && !read_device_and_options(&reserved, call)) return false;
-  StreamSource source = {NULL, false};
   Value *value = call->values;
   for (int i = 0; i < interface->count; i++) {
     const Argument *argument = &interface->arguments[i];
     if (!argument->optional && (!given[i] || given[i] == Py_None)) return false;
     if (argument->items < 0) {
-      if (!read_leaf(argument, given[i], value++, call, &source)) return false;
+      if (!read_leaf(argument, given[i], value++, call)) return false;
     } else {
-      if (!read_list(argument, given[i], value, call, &source)) return false;
+      if (!read_list(argument, given[i], value, call)) return false;
       value += argument->items;
     }
   }
-  return !needs_stream || read_stream(reserved.stream, &source, call);
+  return read_stream(reserved.stream, needs_stream, call);
+}
+
+void release_call(Call *call) {
+  for (int i = 0; i < call->array_count; i++) Py_DECREF(call->arrays[i].object);
 }
 
 /* Takes the leaves as binding.py has read them. */

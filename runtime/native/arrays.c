@@ -28,10 +28,9 @@ typedef struct {
   int32_t (*shape)(const void *, const int64_t **);
   int32_t (*strides)(const void *, const int64_t **);
   int32_t (*offset)(const void *, int64_t *);
+  int32_t (*storage_bytes)(const void *, int64_t *);
   int32_t (*device)(const void *, int32_t *);
 } Getters;
-
-#define LARGEST_OFFSET ((uint64_t)1 << 40) /* more than any GPU holds */
 
 enum { MAX_ARRAY_TYPES = 64, MAX_TRUSTED_KEYS = 8, MAX_TORCH_DTYPES = 64 };
 
@@ -39,8 +38,11 @@ enum { MAX_ARRAY_TYPES = 64, MAX_TRUSTED_KEYS = 8, MAX_TORCH_DTYPES = 64 };
 struct ArrayType {
   PyTypeObject *type;
   const ExchangeTable *table;
-  Py_ssize_t tensor_offset, keys_offset; /* these four are found by torch_layout.py */
+  PyObject *vet, *mark_written; /* From here to `get` is torch_layout.py's Layout. */
+  Py_ssize_t tensor_offset, keys_offset;
   unsigned long long negation_key;
+  Py_ssize_t autograd_offset, counter_offset, version_offset;
+  bool (*grad_mode_is_enabled)(void);
   Getters get;
   int trusted_count;
   uint64_t trusted_keys[MAX_TRUSTED_KEYS];
@@ -49,6 +51,7 @@ struct ArrayType {
 
 static ArrayType array_types[MAX_ARRAY_TYPES];
 static int array_type_count;
+static PyObject *name_requires_grad;
 
 ArrayType *find_array_type(PyTypeObject *type) {
   for (int i = 0; i < array_type_count; i++)
@@ -59,13 +62,20 @@ ArrayType *find_array_type(PyTypeObject *type) {
 PyObject *register_array_type(PyObject *module, PyObject *args) {
   (void)module;
   ArrayType entry = {0};
-  unsigned long long table, get[7];
-  if (!PyArg_ParseTuple(args, "O!KnnK(KKKKKKK)", &PyType_Type, &entry.type, &table,
-                        &entry.tensor_offset, &entry.keys_offset, &entry.negation_key, &get[0],
-                        &get[1], &get[2], &get[3], &get[4], &get[5], &get[6]))
+  unsigned long long table, grad_mode, get[8];
+  if (!PyArg_ParseTuple(args, "O!KOOnnKnnnK(KKKKKKKK)", &PyType_Type, &entry.type, &table,
+                        &entry.vet, &entry.mark_written, &entry.tensor_offset, &entry.keys_offset,
+                        &entry.negation_key, &entry.autograd_offset, &entry.counter_offset,
+                        &entry.version_offset, &grad_mode, &get[0], &get[1], &get[2], &get[3],
+                        &get[4], &get[5], &get[6], &get[7]))
+    return NULL;
+  if (!name_requires_grad && !(name_requires_grad = PyUnicode_InternFromString("requires_grad")))
     return NULL;
   if (array_type_count < MAX_ARRAY_TYPES && !find_array_type(entry.type)) {
     Py_INCREF((PyObject *)entry.type);
+    Py_INCREF(entry.vet);
+    Py_INCREF(entry.mark_written);
+    entry.grad_mode_is_enabled = (bool (*)(void))(uintptr_t)grad_mode;
     entry.table = (const ExchangeTable *)(uintptr_t)table;
     memcpy(&entry.get, get, sizeof get);
     array_types[array_type_count++] = entry;
@@ -149,9 +159,14 @@ static bool same_value(const Value *a, const Value *b) {
          !memcmp(a->shape, b->shape, bytes) && !memcmp(a->strides, b->strides, bytes);
 }
 
-static bool read_torch(ArrayType *type, PyObject *array, Value *value) {
-  const char *const *tensor = (const char *const *)((const char *)array + type->tensor_offset);
-  if (!*tensor) return false;
+/* A C++ tensor, which is the address of its TensorImpl. */
+typedef const char *const *TorchTensor;
+
+static TorchTensor torch_tensor(const ArrayType *type, PyObject *array) {
+  return (TorchTensor)((const char *)array + type->tensor_offset);
+}
+
+static bool read_torch(ArrayType *type, PyObject *array, TorchTensor tensor, Value *value) {
   const uint64_t keys = *(const uint64_t *)(*tensor + type->keys_offset);
   int32_t dtype;
   if (keys & type->negation_key || type->get.dtype(tensor, &dtype) ||
@@ -174,20 +189,45 @@ static bool read_torch(ArrayType *type, PyObject *array, Value *value) {
   return true;
 }
 
-/* A view of freed storage has only its offset for an address. Python makes sure. */
-static bool has_storage(const ArrayType *type, PyObject *array, const Value *value) {
-  if (value->address > LARGEST_OFFSET) return true;
-  int64_t offset;
-  if (type->get.offset((const char *)array + type->tensor_offset, &offset)) return false;
-  return !offset || value->address > 8 * (uint64_t)offset;
+/* Storage can be freed or shrunk under its views, which keep their shapes. */
+static bool fits_storage(const Getters *get, TorchTensor tensor, const Value *value) {
+  int64_t offset, bytes, span = 1;
+  if (get->offset(tensor, &offset) || get->storage_bytes(tensor, &bytes)) return false;
+  for (uint64_t axis = 0; axis < (uint64_t)value->kind % KINDS_PER_DTYPE; axis++) {
+    if (!value->shape[axis]) return true;
+    span += (value->shape[axis] - 1) * value->strides[axis];
+  }
+  const int size = half_bytes(value);
+  offset *= (size + 1) / 2; /* torch counts fp4 in pairs. */
+  return value->address != (uint64_t)offset && offset + (span * size + 1) / 2 <= bytes;
+}
+
+static bool needs_no_gradient(const ArrayType *type, PyObject *array, TorchTensor tensor) {
+  if (!*(void *const *)(*tensor + type->autograd_offset) || !type->grad_mode_is_enabled())
+    return true;
+  PyObject *requires_grad = PyObject_GetAttr(array, name_requires_grad);
+  Py_XDECREF(requires_grad);
+  return requires_grad == Py_False || decline();
+}
+
+static bool call_with(PyObject *function, PyObject *array) {
+  if (function == Py_None) return true;
+  PyObject *result = PyObject_CallFunctionObjArgs(function, array, NULL);
+  Py_XDECREF(result);
+  return result;
 }
 
 bool read_array(ArrayType *type, PyObject *array, Value *value) {
-  if (type->negation_key) return read_torch(type, array, value) && has_storage(type, array, value);
-  if (type->tensor_offset < 0) {
-    PyObject *negated = PyObject_CallMethod(array, "is_neg", NULL);
-    Py_XDECREF(negated);
-    if (negated != Py_False) return decline();
-  }
-  return read_by_dlpack(type, array, value);
+  if (!type->tensor_offset)
+    return call_with(type->vet, array) ? read_by_dlpack(type, array, value) : decline();
+  const TorchTensor tensor = torch_tensor(type, array);
+  return *tensor && read_torch(type, array, tensor, value) &&
+         fits_storage(&type->get, tensor, value) && needs_no_gradient(type, array, tensor);
+}
+
+bool mark_written(const ArrayType *type, PyObject *array) {
+  if (!type->tensor_offset) return call_with(type->mark_written, array);
+  char *counter = *(char *const *)(*torch_tensor(type, array) + type->counter_offset);
+  if (counter) __atomic_add_fetch((uint32_t *)(counter + type->version_offset), 1, __ATOMIC_RELAXED);
+  return true;
 }

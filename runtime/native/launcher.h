@@ -47,6 +47,8 @@ typedef struct {
                       const uint64_t *dims, const uint64_t *strides, const uint32_t *box,
                       const uint32_t *element_strides, uint32_t interleave, uint32_t swizzle,
                       uint32_t l2_promotion, uint32_t oob_fill);
+  int (*green_context_of)(void *stream, void **green); /* These two are null before CUDA 12.4. */
+  int (*context_of_green)(void **context, void *green);
   bool usable; /* false before the driver starts, after a fork and after a sticky error */
 } Driver;
 
@@ -86,7 +88,7 @@ static inline bool has_no_elements(const Value *tensor) {
 
 typedef struct {
   PyObject *name;
-  bool takes_tensor, takes_number, optional;
+  bool takes_tensor, takes_number, optional, written;
   int items; /* -1 unless it is a list */
 } Argument;
 
@@ -101,19 +103,33 @@ typedef struct {
   Pair *pairs;
 } Interface;
 
+typedef struct ArrayType ArrayType;
+
+typedef struct {
+  PyObject *object; /* owned, since another thread may empty the list that it came in */
+  const ArrayType *type;
+  bool written;
+} Array;
+
 typedef struct {
   int64_t device;
   void *stream;
-  bool pdl;
+  PyObject *given_stream;
+  bool pdl, order_streams;
+  bool crosses_streams; /* whether an array's data may come from another stream */
+  int array_count;
   Value values[MAX_LEAVES];
+  Array arrays[MAX_LEAVES];
 } Call;
 
 int arguments_init(void);
 void arguments_connect(PyObject *tensor_type, PyObject *stream_handle);
 PyObject *register_number_type(PyObject *module, PyObject *args);
-/* These return false, with no exception set, for a call that Python must look at. */
+/* These return false, with no exception set, for a call that Python must look at.
+ * Whatever read_call returns, release_call must follow. */
 bool read_call(const Interface *, PyObject *const *args, Py_ssize_t count, PyObject *names,
                bool needs_stream, Call *);
+void release_call(Call *);
 bool read_plain_values(const Interface *, PyObject *values, Call *);
 
 static inline bool decline(void) {
@@ -123,13 +139,12 @@ static inline bool decline(void) {
 
 /* ---- arrays.c ---- */
 
-typedef struct ArrayType ArrayType;
-
 PyObject *register_array_type(PyObject *module, PyObject *args);
 ArrayType *find_array_type(PyTypeObject *);
 bool same_framework(const ArrayType *, const ArrayType *);
 bool current_stream(const ArrayType *, int64_t device, void **stream);
 bool read_array(ArrayType *, PyObject *array, Value *);
+bool mark_written(const ArrayType *, PyObject *array); /* False sets an exception. */
 
 /* ---- candidate.c: a variant in one context, as lowering.py packs it ----
  *
@@ -319,9 +334,9 @@ typedef struct {
   Slot *slots;
 } Routes;
 
-const Route *routes_find(const Routes *, const Call *, uint64_t current_context);
+const Route *routes_find(const Routes *, const Call *, uint64_t deciding_context);
 int routes_add_cell(Routes *, const Interface *, PyObject *cell);
-int routes_add(Routes *, const Call *, uint64_t current_context, void *context, uint64_t context_id,
+int routes_add(Routes *, const Call *, uint64_t deciding_context, void *context, uint64_t context_id,
                PyObject *candidates, bool complete);
 void routes_release(Routes *);
 

@@ -23,11 +23,21 @@ typedef struct {
 
 typedef enum { TAKEN, MISSED, DECLINED, FAILED } Outcome; /* FAILED sets an exception */
 
-enum { REGISTERS_ON_STACK = 1024 };
+enum { REGISTERS_ON_STACK = 1024, PER_THREAD_STREAM = 2 };
 
 static uint64_t current_context(void) {
   unsigned long long id;
   return driver.context_id(NULL, &id) ? 0 : id;
+}
+
+/* The id of the context that a call's route is learnt for: its stream's, if that is green. */
+static uint64_t deciding_context(const Call *call, uint64_t current) {
+  void *green, *context;
+  unsigned long long id;
+  if ((uintptr_t)call->stream <= PER_THREAD_STREAM || !driver.green_context_of ||
+      driver.green_context_of(call->stream, &green) || !green)
+    return current;
+  return driver.context_of_green(&context, green) || driver.context_id(context, &id) ? 0 : id;
 }
 
 static Verdict evaluate(const Candidate *candidate, const Call *call, Queue *queue, bool launch) {
@@ -85,7 +95,7 @@ static Outcome try_candidates(Launcher *self, const Route *route, const Call *ca
 
 static Outcome dispatch(Launcher *self, const Call *call, bool launch) {
   const uint64_t current = current_context();
-  const Route *route = routes_find(&self->routes, call, current);
+  const Route *route = routes_find(&self->routes, call, deciding_context(call, current));
   if (!route) return DECLINED;
   if (route->context_id == current || !launch) return try_candidates(self, route, call, launch);
   if (driver.push_context(route->context)) return DECLINED;
@@ -96,14 +106,45 @@ static Outcome dispatch(Launcher *self, const Call *call, bool launch) {
   return outcome;
 }
 
+/* Ordering costs several driver calls anyway, so streams.py does it for both evaluators. */
+__attribute__((cold, noinline)) static Outcome launch_in_order(Launcher *self, const Call *call) {
+  if (dispatch(self, call, false) != TAKEN) return DECLINED;
+  PyObject *arrays = PyTuple_New(call->array_count);
+  if (!arrays) return FAILED;
+  for (int i = 0; i < call->array_count; i++)
+    PyTuple_SetItem(arrays, i, Py_NewRef(call->arrays[i].object));
+  PyObject *finish =
+      PyObject_CallMethod((PyObject *)self, "_order_launch", "NOKL", arrays, call->given_stream,
+                          (unsigned long long)(uintptr_t)call->stream, (long long)call->device);
+  if (!finish) return FAILED;
+  const Outcome outcome = dispatch(self, call, true);
+  PyObject *result = outcome == TAKEN ? PyObject_CallNoArgs(finish) : Py_NewRef(Py_None);
+  Py_DECREF(finish);
+  Py_XDECREF(result);
+  return result ? outcome : FAILED;
+}
+
+static Outcome launch_call(Launcher *self, const Call *call) {
+  const Outcome outcome =
+      call->crosses_streams ? launch_in_order(self, call) : dispatch(self, call, true);
+  for (int i = 0; outcome == TAKEN && i < call->array_count; i++) {
+    const Array *array = &call->arrays[i];
+    if (array->written && !mark_written(array->type, array->object)) return FAILED;
+  }
+  return outcome;
+}
+
 static Outcome take_call(Launcher *self, PyObject *const *args, Py_ssize_t count, PyObject *names,
                          bool launch) {
   if (!driver.usable || !self->routes.count || *self->python_call_bits & ALL_CALLS_IN_PYTHON)
     return DECLINED;
   Call call;
   call.pdl = self->pdl;
-  if (!read_call(&self->interface, args, count, names, launch, &call)) return DECLINED;
-  return dispatch(self, &call, launch);
+  Outcome outcome = DECLINED;
+  if (read_call(&self->interface, args, count, names, launch, &call))
+    outcome = launch ? launch_call(self, &call) : dispatch(self, &call, false);
+  release_call(&call);
+  return outcome;
 }
 
 static PyObject *hand_to_python(Launcher *self, PyObject *method, PyObject *const *args,
@@ -172,21 +213,23 @@ static PyObject *launcher_launch(Launcher *self, PyObject *args) {
 }
 
 static PyObject *launcher_add_route(Launcher *self, PyObject *args, PyObject *kwargs) {
-  static char *names[] = {"values",     "device",     "cell",     "context",
+  static char *names[] = {"values",     "stream",     "device",   "cell", "context",
                           "context_id", "candidates", "complete", NULL};
   Call call;
   PyObject *values, *cell, *candidates;
-  unsigned long long context, context_id;
+  unsigned long long stream, context, context_id;
   int device, complete;
-  if (!PyArg_ParseTupleAndKeywords(args, kwargs, "O!iO!KKO!p", names, &PyTuple_Type, &values,
-                                   &device, &PyList_Type, &cell, &context, &context_id,
+  if (!PyArg_ParseTupleAndKeywords(args, kwargs, "O!KiO!KKO!p", names, &PyTuple_Type, &values,
+                                   &stream, &device, &PyList_Type, &cell, &context, &context_id,
                                    &PyList_Type, &candidates, &complete))
     return NULL;
   if (!driver.usable || !read_plain_values(&self->interface, values, &call)) Py_RETURN_NONE;
+  call.stream = (void *)(uintptr_t)stream;
   call.device = device;
+  const uint64_t deciding = deciding_context(&call, current_context());
   if (routes_add_cell(&self->routes, &self->interface, cell) ||
-      routes_add(&self->routes, &call, current_context(), (void *)(uintptr_t)context, context_id,
-                 candidates, complete))
+      routes_add(&self->routes, &call, deciding, (void *)(uintptr_t)context, context_id, candidates,
+                 complete))
     return NULL;
   Py_RETURN_NONE;
 }
@@ -200,6 +243,7 @@ static bool read_argument(PyObject *description, Argument *argument) {
   argument->optional = optional;
   argument->takes_tensor = strcmp(kind, "scalar") != 0;
   argument->takes_number = !argument->takes_tensor || strcmp(kind, "pointer") == 0;
+  argument->written = strcmp(kind, "input") != 0; /* A kernel may write through any pointer. */
   argument->name = Py_NewRef(name);
   PyUnicode_InternInPlace(&argument->name);
   return true;
@@ -276,10 +320,11 @@ static PyType_Spec launcher_spec = {
 
 static PyObject *connect(PyObject *module, PyObject *args) {
   (void)module;
-  unsigned long long entry_points[5];
+  unsigned long long entry_points[7];
   PyObject *tensor_type, *stream_handle;
-  if (!PyArg_ParseTuple(args, "KKKKKOO", &entry_points[0], &entry_points[1], &entry_points[2],
-                        &entry_points[3], &entry_points[4], &tensor_type, &stream_handle))
+  if (!PyArg_ParseTuple(args, "KKKKKKKOO", &entry_points[0], &entry_points[1], &entry_points[2],
+                        &entry_points[3], &entry_points[4], &entry_points[5], &entry_points[6],
+                        &tensor_type, &stream_handle))
     return NULL;
   if (!driver.launch) {
     memcpy(&driver, entry_points, sizeof entry_points);

@@ -62,10 +62,10 @@ static Slot *find_slot(const Routes *routes, uint32_t hash, const int64_t *key) 
   }
 }
 
-const Route *routes_find(const Routes *routes, const Call *call, uint64_t current_context) {
+const Route *routes_find(const Routes *routes, const Call *call, uint64_t deciding_context) {
   if (!routes->count) return NULL;
   int64_t key[KEY_HEAD + MAX_FEATURES];
-  return find_slot(routes, make_key(routes, call, current_context, key), key)->route;
+  return find_slot(routes, make_key(routes, call, deciding_context, key), key)->route;
 }
 
 static void free_route(Route *route) {
@@ -150,7 +150,7 @@ static bool make_room_for_route(Routes *routes) {
   return true;
 }
 
-int routes_add(Routes *routes, const Call *call, uint64_t current_context, void *context,
+int routes_add(Routes *routes, const Call *call, uint64_t deciding_context, void *context,
                uint64_t context_id, PyObject *candidates, bool complete) {
   const Py_ssize_t count = PyList_Size(candidates);
   const size_t bytes = sizeof(Route) + key_bytes(routes) + (size_t)count * sizeof(Candidate *);
@@ -160,7 +160,7 @@ int routes_add(Routes *routes, const Call *call, uint64_t current_context, void 
     return -1;
   }
   Slot filled = {.route = route};
-  filled.hash = make_key(routes, call, current_context, route->key);
+  filled.hash = make_key(routes, call, deciding_context, route->key);
   route->context = context;
   route->context_id = context_id;
   route->complete = complete;

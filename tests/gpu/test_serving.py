@@ -142,29 +142,39 @@ def test_arrays_with_no_framework_need_a_stream_and_work_in_capture(shipped, wra
 
 def test_parameters_are_taken_and_cpu_and_fake_tensors_refused(shipped):
     x, weight, out = random(3, 4096), torch.nn.Parameter(random(4096)), poisoned(3, 4096)
-    for _ in range(2):
-        shipped["rmsnorm"](x, weight, out)
-    assert_rounded_from(out, rmsnorm_reference(x, weight.detach()))
+    with torch.no_grad():
+        for _ in range(2):
+            shipped["rmsnorm"](x, weight, out)
+    weight = weight.detach()
+    assert_rounded_from(out, rmsnorm_reference(x, weight))
     fake = torch._subclasses.FakeTensorMode().from_tensor(x)
     for wrong, words in ((x.cpu(), "CPU"), (x.cpu().pin_memory(), "CPU"), (fake, "FakeTensor")):
         with pytest.raises(runtime.CallError, match=f"x: .*{words}"):
             shipped["rmsnorm"](wrong, weight, out)
 
 
-def test_a_green_context_is_kept_and_has_its_own_sm_count(probes):
-    def checked(status, *results):
-        assert status == cuda.CUresult.CUDA_SUCCESS
-        return results[0] if len(results) == 1 else results
+def checked(status, *results):
+    assert status == cuda.CUresult.CUDA_SUCCESS
+    return results[0] if len(results) == 1 else results
 
-    out, x = torch.zeros(3, device="cuda", dtype=torch.int64), random(4, dtype=torch.float32)
+
+def green_context(sm_count):
     torch.cuda.synchronize()
     kind = cuda.CUdevResourceType.CU_DEV_RESOURCE_TYPE_SM
     whole = checked(*cuda.cuDeviceGetDevResource(0, kind))
-    groups, _, _ = checked(*cuda.cuDevSmResourceSplitByCount(1, whole, 0, 16))
+    groups, _, _ = checked(*cuda.cuDevSmResourceSplitByCount(1, whole, 0, sm_count))
     description = checked(*cuda.cuDevResourceGenerateDesc(groups[:1], 1))
     flags = cuda.CUgreenCtxCreate_flags.CU_GREEN_CTX_DEFAULT_STREAM
-    green = checked(*cuda.cuGreenCtxCreate(description, 0, flags))
-    context = checked(*cuda.cuCtxFromGreenCtx(green))
+    return checked(*cuda.cuGreenCtxCreate(description, 0, flags))
+
+
+def green_stream(sm_count):
+    return checked(*cuda.cuGreenCtxStreamCreate(green_context(sm_count), 1, 0))
+
+
+def test_a_green_context_is_kept_and_has_its_own_sm_count(probes):
+    out, x = torch.zeros(3, device="cuda", dtype=torch.int64), random(4, dtype=torch.float32)
+    context = checked(*cuda.cuCtxFromGreenCtx(green_context(16)))
     checked(*cuda.cuCtxPushCurrent(context))
     try:
         stream = checked(*cuda.cuStreamCreate(1))
@@ -175,3 +185,31 @@ def test_a_green_context_is_kept_and_has_its_own_sm_count(probes):
     finally:
         cuda.cuCtxPopCurrent()
     assert out[0].item() == 16 and 0 < out[1].item() <= 8
+
+
+@pytest.mark.parametrize("as_current", [False, True])
+def test_a_green_stream_alone_gives_its_contexts_sm_count(probes, as_current):
+    stream, x = green_stream(16), random(4, dtype=torch.float32)
+    for _ in range(2):
+        out = torch.zeros(3, device="cuda", dtype=torch.int64)
+        if as_current:
+            torch.cuda.synchronize()
+            with torch.cuda.stream(torch.cuda.ExternalStream(int(stream))):
+                probes["echo_device"](out, x)
+        else:
+            probes["echo_device"](out, x, stream=stream)
+        checked(*cuda.cuStreamSynchronize(stream))
+        assert out[0].item() == 16 and 0 < out[1].item() <= 8
+
+
+@pytest.mark.parametrize("sm_count", [8, 16, 64])
+def test_on_a_slice_each_cluster_that_is_supported_runs(probes, sm_count):
+    stream, ran = green_stream(sm_count), []
+    for size in (1, 2, 4, 8, 16):
+        out = integers(0, 0, 0, 0, 0)
+        if probes["geometry"].supports(out, 16, cluster=size, stream=stream):
+            probes["geometry"](out, 16, cluster=size, stream=stream)
+            checked(*cuda.cuStreamSynchronize(stream))
+            ran.append(out[3].item())
+    assert ran == [1, 2, 4, 8, 16][: len(ran)] and 0 < ran[-1] <= sm_count
+    print(f"{sm_count} SMs ran clusters of {ran}")

@@ -9,9 +9,12 @@ import torch
 from torch._subclasses import FakeTensorMode
 
 import runtime
+from builder._bundle.contents import read_contents
+from runtime._formats.index import Sharing
 from runtime.torch import register
 from tests.support.arrays import on_gpu
 from tests.support.commands import run_script, write_files
+from tests.support.crafted import declaring, write_bundle
 from tests.support.docs import code_blocks
 
 HIDDEN = 2048
@@ -150,6 +153,89 @@ def test_a_refused_call_raises_our_error_and_bumps_nothing(kernels, namespace):
     with pytest.raises(runtime.CallError, match="rmsnorm: x: expected"):
         register(kernels["rmsnorm"], namespace=namespace)(out.clone(), out[0], out)
     assert out._version == 0
+
+
+def test_an_operator_refuses_a_tracked_tensor_only_in_grad_mode(kernels, driver, namespace):
+    accumulate = register(kernels["accumulate"], namespace=namespace)
+    args = [on_gpu(torch.zeros(4)) for _ in range(3)]
+    args[0].requires_grad_()
+    with pytest.raises(runtime.CallError, match=r"x: .*requires grad"):
+        accumulate(*args)
+    with torch.no_grad():
+        accumulate(*args)
+    assert len(driver.launches()) == 1
+
+
+def test_tracing_refuses_a_lost_gradient_and_takes_a_supplied_one(on_cpu, namespace):
+    rmsnorm = on_cpu(namespace)
+
+    def norm(x, weight):
+        rmsnorm(x, weight, out := torch.empty_like(x))
+        return out
+
+    class Supplied(torch.autograd.Function):
+        @staticmethod
+        def forward(context, x, weight):
+            return norm(x, weight)
+
+        @staticmethod
+        def backward(context, gradient):
+            return 3 * gradient, None
+
+    def compiled(function):
+        return torch.compile(function, fullgraph=True, backend="aot_eager")
+
+    x, weight = randn(2, HIDDEN).requires_grad_(), randn(HIDDEN)
+    with torch.no_grad():
+        assert torch.equal(compiled(norm)(x, weight), reference(x, weight))
+    with pytest.raises(Exception, match=r"rmsnorm: x: .*requires grad"):
+        compiled(norm)(x, weight)
+    compiled(lambda *args: Supplied.apply(*args))(x, weight).sum().backward()
+    assert (x.grad == 3).all()
+
+
+@pytest.fixture
+def copies_on_gpu(monkeypatch):
+    """Inside an operator, torch gives plain tensors for a subclass's."""
+    for method in (torch.Tensor.as_strided, torch.Tensor.clone):
+        kept = lambda *args, method=method: on_gpu(method(*args))  # noqa: E731
+        monkeypatch.setattr(type(on_gpu(torch.zeros(1))), method.__name__, kept)
+
+
+def addresses(launch, count):
+    return [struct.unpack_from("Q", param)[0] for param in launch.params[:count]]
+
+
+@pytest.mark.usefixtures("copies_on_gpu")
+@pytest.mark.parametrize("shift", [0, 4])
+def test_an_input_in_an_outputs_memory_is_copied_first(probes, driver, namespace, shift):
+    accumulate, whole = register(probes["accumulate"], namespace=namespace), on_gpu(torch.zeros(12))
+    total, out = on_gpu(torch.zeros(8)), whole[:8]
+    accumulate(whole[shift : shift + 8], total, out)
+    x, *written = addresses(*driver.launches(), 3)
+    assert written == [total.data_ptr(), out.data_ptr()]
+    assert not whole.data_ptr() <= x < whole.data_ptr() + 48
+    with pytest.raises(runtime.CallError, match=r"out is written.*with total"):
+        accumulate(total, out, out)
+
+
+@pytest.mark.usefixtures("copies_on_gpu")
+def test_an_operator_works_in_place_only_where_the_spec_vouches_for_it(
+    shipped_bundle, driver, namespace, tmp_path
+):
+    parts = [part for part in read_contents(shipped_bundle).parts if part.kernel == "rmsnorm"]
+    x, weight = on_gpu(randn(2, HIDDEN)), on_gpu(randn(HIDDEN))
+    sharings = {
+        "declared": parts[0].interface.sharing,
+        "silent": None,
+        "any": Sharing({}, ("out",)),
+    }
+    for name, sharing in sharings.items():
+        changed = (declaring(part, sharing) for part in parts)
+        kernel = runtime.load(write_bundle(tmp_path / name, *changed))["rmsnorm"]
+        register(kernel, namespace=namespace, name=name)(x, weight, x)
+        source, _, out = addresses(*driver.launches(), 3)
+        assert (source == out, out) == (name == "declared", x.data_ptr())
 
 
 def test_pointers_are_refused_for_a_kernel_and_skipped_in_a_bundle(probe_bundle, namespace):

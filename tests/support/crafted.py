@@ -1,5 +1,6 @@
 """Bundles with plans written by a test, round one real kernel: add_at(out, index, amount)."""
 
+import dataclasses
 import struct
 
 from builder._bundle.contents import Contents, Part, read_contents
@@ -83,6 +84,10 @@ class Crafter:
             entries.append(entry)
         provenance = self.provenance._replace(cuda=cuda)
         return Part(name, target, interface, provenance, tuple(entries), lambda _, h: files[h])
+
+
+def declaring(part, sharing):
+    return dataclasses.replace(part, interface=part.interface._replace(sharing=sharing))
 
 
 def write_bundle(folder, *parts):

@@ -154,6 +154,9 @@ class SimulatedGpu:
     def cuEventRecord(self, event, stream):
         self._submit(stream, lambda: self.live.update({event: self.clock}))
 
+    def cuStreamWaitEvent(self, stream, event):
+        assert self.live[stream] == "stream" and self.live[event] is not None
+
     def cuEventElapsedTime(self, result, start, end):
         c_float.from_address(result).value = (self.live[end] - self.live[start]) / 1000
 

@@ -45,6 +45,18 @@ def lines(template, count):
 
 # (the spec, what follows its file's name, words of the message)
 MISTAKES = [
+    (tensor("in_place: [k]"), "10: args.x", "`in_place` goes on the tensor that is written"),
+    (tensor("overlaps: some"), "10: args.x.overlaps", "use `in_place`"),
+    (
+        GOOD + "  y: {output: f32, shape: [m], in_place: k}",
+        "12: args.y.in_place",
+        "tensor argument (x)",
+    ),
+    (
+        GOOD + "  y: {output: f32, shape: [m], in_place: X}",
+        "12: args.y.in_place",
+        "Did you mean 'x'",
+    ),
     ("", "1", "the file is empty"),
     ("# a comment\n---\n", "1", "the file is empty"),
     (f"```yaml\n{GOOD}```\n", "1", "a Markdown fence"),

@@ -8,7 +8,7 @@ import torch
 from cuda.bindings import driver as cuda
 
 import runtime
-from runtime._formats.signature import TensorRule
+from runtime._formats.signature import Dim, TensorRule
 from tests.support.arrays import ArrayInterface, DLPackOnly, on_gpu, raw
 from tests.support.calls import arguments, twice
 from tests.support.crafted import Crafter, signature, write_bundle
@@ -63,12 +63,11 @@ def test_packed_fp4_counts_elements_and_lists_are_taken(probes, driver):
 
 
 @pytest.mark.parametrize("versioned", [False, True])
-def test_dlpack_is_read_with_no_synchronisation_and_with_its_byte_offset(probes, driver, versioned):
+def test_dlpack_is_read_with_its_byte_offset(probes, driver, versioned):
     array, dst = numpy.zeros(8, numpy.int32), raw("i32", 8)
     src = DLPackOnly(array, byte_offset=64, versioned=versioned)
     (launch,) = twice(driver, probes["late_copy"], src, dst, stream=0)
     assert launch.params[0] == struct.pack("<Qi4x", array.ctypes.data, 8)
-    assert src.streams == [-1, -1]
 
 
 def test_read_only_arrays_are_inputs_only(probes, driver):
@@ -115,21 +114,78 @@ def test_a_bad_raw_tensor(given, words):
         runtime.Tensor(*given)
 
 
-def test_a_view_of_freed_storage_is_refused(shipped, driver):
-    flat = on_gpu(torch.zeros(3 * 4096, dtype=torch.bfloat16))
-    given = arguments(weight=flat[4096:8192])
-    twice(driver, shipped["rmsnorm"], **given)
-    flat.untyped_storage().resize_(0)
-    with pytest.raises(runtime.CallError, match=r"weight: .*freed"):
-        shipped["rmsnorm"](**given)
-    assert driver.launches() == []
+@pytest.mark.parametrize(
+    ("packed", "strides", "meant"),
+    [
+        ((4, 1), (1, 1), (4, 2)),
+        ((8, 64, 1), (64, 1, 1), (8, 64, 2)),
+        ((1, 4), (4, 1), (1, 8)),
+        ((4, 3), (1, 4), (8, 3)),
+        ((1, 4), (1, 1), None),
+        ((4, 3), (6, 2), None),
+    ],
+)
+def test_packed_fp4_is_read_as_meant_or_refused(
+    probe_bundle, driver, evaluator, tmp_path, packed, strides, meant
+):
+    crafter, names = Crafter(probe_bundle), "abc"[: len(packed)]
+    rule = TensorRule("x", "f4e2m1", False, 1, False, tuple(names), tuple(names.upper()))
+    dims = [Dim(name, 32, 0, 999, 1) for name in names + names.upper()]
+    folder = write_bundle(tmp_path, crafter.part([crafter.plan(signature([rule], dims=dims))]))
+    kernel = runtime.load(folder, evaluator=evaluator)["k"]
+    x = torch.zeros(512, dtype=torch.uint8).view(torch.float4_e2m1fn_x2).as_strided(packed, strides)
+    if meant is None:
+        kernel(runtime.Tensor(x.data_ptr(), "fp4", (2,) * len(packed)), stream=0)
+        with pytest.raises(runtime.CallError, match="one axis with a stride of 1"):
+            kernel(on_gpu(x))
+        return
+    steps = [1 if a != b else 2 * step for a, b, step in zip(packed, meant, strides, strict=True)]
+    same = runtime.Tensor(x.data_ptr(), "fp4", meant, steps)
+    assert twice(driver, kernel, on_gpu(x)) == twice(driver, kernel, same, stream=FRAMEWORK_STREAM)
 
 
-def test_packed_fp4_ignores_the_stride_of_a_size_1_axis(probe_bundle, driver, evaluator, tmp_path):
-    crafter, rule = (
-        Crafter(probe_bundle),
-        TensorRule("x", "f4e2m1", False, 16, False, (8, 128, 1), None),
-    )
-    folder = write_bundle(tmp_path, crafter.part([crafter.plan(signature([rule]))]))
-    packed = on_gpu(torch.zeros(8, 64, 1, dtype=torch.uint8).view(torch.float4_e2m1fn_x2))
-    assert len(twice(driver, runtime.load(folder, evaluator=evaluator)["k"], packed)) == 1
+def test_pythons_own_types_are_64_bits():
+    assert [runtime.Tensor(256, kind, ()).dtype for kind in (float, int, bool)] == [
+        "f64",
+        "i64",
+        "bool",
+    ]
+
+
+def test_a_list_with_a_gap_is_refused(probes, driver):
+    groups, part = probes["echo_groups"].select(mode="PLAIN"), raw("f32", 13)
+    rest = {"out": raw("i64", 32), "first": 1, "second": 8, "table": raw("i32", 6), "stream": 0}
+    twice(driver, groups, parts=[part], **rest)
+    assert not groups.supports(parts=[part, None, None], **rest)
+    with pytest.raises(runtime.CallError, match=r"parts\[1\]: expected an item, got None"):
+        groups(parts=[part, None, None], **rest)
+
+
+@pytest.mark.parametrize(
+    "spoil",
+    [
+        lambda: raw("i32", 8, strides=(2,)),
+        lambda: raw("i32", 8, offset=1),
+        lambda: torch.zeros(8, dtype=torch.int32),
+        lambda: on_gpu(torch.zeros(8, dtype=torch.int32))._neg_view(),
+    ],
+    ids=["strided", "misaligned", "on the CPU", "negated"],
+)
+def test_advice_to_copy_an_output_says_to_copy_it_back(probes, driver, spoil):
+    for name, other, back in (("src", "dst", False), ("dst", "src", True)):
+        with pytest.raises(runtime.CallError, match="Pass ") as refusal:
+            probes["late_copy"](**{name: spoil(), other: raw("i32", 8)}, stream=0)
+        assert ("copy the result back" in str(refusal.value)) == back
+
+
+@pytest.mark.parametrize(("dtype", "fits"), [("i8", 2**62), ("f32", 2**61 - 2), ("f64", 2**60 - 2)])
+def test_a_span_whose_bytes_pass_63_bits_is_refused(
+    probe_bundle, driver, evaluator, tmp_path, dtype, fits
+):
+    crafter, rule = Crafter(probe_bundle), TensorRule("x", dtype, False, 1, True, (2,), ("step",))
+    plan = crafter.plan(signature([rule], dims=[Dim("step", 64, -(2**63) + 1, 2**63 - 1, 1)]))
+    kernel = runtime.load(write_bundle(tmp_path, crafter.part([plan])), evaluator=evaluator)["k"]
+    for sign in (1, -1):
+        assert twice(driver, kernel, raw(dtype, 2, strides=(sign * (fits - 1),)), stream=0)
+        with pytest.raises(runtime.CallError, match="x: expected a span of at most"):
+            kernel(raw(dtype, 2, strides=(sign * (2 * fits - 1),)), stream=0)

@@ -54,7 +54,7 @@ def test_importing_and_opening_touch_no_driver_and_no_compiler(shipped_bundle, t
         import sys
         sys.path.insert(0, sys.argv[2])
         import runtime
-        x, weight = runtime.Tensor(256, "f16", (1, 4096)), runtime.Tensor(256, "f16", (4096,))
+        x, weight = runtime.Tensor(256, "f16", (1, 4096)), runtime.Tensor(65536, "f16", (4096,))
         runtime.load(sys.argv[1])["rmsnorm"].explain(x, weight, x, device="sm_90")
         print("cuda.bindings.driver" in sys.modules, "libcuda" in open("/proc/self/maps").read())
     """

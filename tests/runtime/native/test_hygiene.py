@@ -88,6 +88,7 @@ def test_clean_under_the_sanitizers(shipped_bundle, probe_bundle, run_folder, tm
         "CUBINET_FUZZ_RUNS": 100,
     }
     names = ("evaluators_agree", "calls", "frameworks", "serving", "damage")
+    names += ("overlap", "streams", "torch_tensors")
     files = [next(tmp_path.glob(f"tests/runtime/*/test_{name}.py")) for name in names]
     in_this_process = "not python and not fork and not sticky and not nobody and not damaged_file"
     options = ["-q", "-x", "-s", "-p", "no:cacheprovider", "-k", in_this_process]

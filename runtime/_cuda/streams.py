@@ -1,0 +1,132 @@
+"""Orders a launch after the streams that produce its arrays, and before the arrays' reuse.
+
+Every wait is made by the GPU. The caller's thread never waits.
+"""
+
+import functools
+import queue
+import threading
+from collections.abc import Callable, Sequence
+from typing import Any
+
+from .._arguments import torch_tensors
+from .._arguments.binding import Call
+from .._arguments.dlpack import LEGACY_STREAM
+from .._arguments.frameworks import announced_stream, framework_of
+from .contexts import find_context
+from .driver import Driver, driver
+
+_BLOCKING_SYNC, _DISABLE_TIMING = 1, 2
+_NON_BLOCKING = 1
+
+
+def _is_capturing(stream: int) -> bool:
+    if stream <= LEGACY_STREAM:
+        return False
+    status, state = driver().api.cuStreamIsCapturing(stream)
+    return not status and bool(state)
+
+
+def _record_event(stream: int, ordinal: int | None, flags: int = _DISABLE_TIMING) -> Any:
+    context = find_context(ordinal, stream=stream)
+    with context.made_current():
+        event = context.cuda.call("cuEventCreate", flags)
+        if status := context.cuda.api.cuEventRecord(event, stream)[0]:
+            context.cuda.api.cuEventDestroy(event)
+            raise context.cuda.error(status, f"Ordering a launch with stream {stream:#x}")
+    return event
+
+
+def _wait(waiter: int, awaited: int, ordinal: int | None) -> None:
+    event, context = _record_event(awaited, ordinal), find_context(ordinal, stream=waiter)
+    try:
+        with context.made_current():
+            context.cuda.call("cuStreamWaitEvent", waiter, event, 0)
+    finally:
+        context.cuda.api.cuEventDestroy(event)
+
+
+def export_deferred(call: Call, stream: int) -> None:
+    """Reads the arrays whose producers do the ordering themselves."""
+    capturing = bool(call.deferred) and _is_capturing(stream)
+    for leaf in call.deferred:
+        if not capturing:
+            call.export(leaf, stream)
+            continue
+        # A wait for work outside a capture would ruin it. So a spare stream takes the producer's
+        # wait, and shows whether that work is inside.
+        context = find_context(call.ordinal(), stream=stream)
+        with context.made_current():
+            spare = int(context.cuda.call("cuStreamCreate", _NON_BLOCKING))
+        try:
+            call.export(leaf, spare)
+        finally:
+            if _is_capturing(spare):
+                _wait(stream, spare, context.ordinal)
+            context.cuda.api.cuStreamDestroy(spare)
+
+
+class _Holder:
+    """Keeps objects alive until an event has passed, so that no allocator reuses their memory."""
+
+    def __init__(self, cuda: Driver) -> None:
+        self._api = cuda.api
+        self._held: queue.SimpleQueue[tuple[Any, list[object]]] = queue.SimpleQueue()
+        threading.Thread(target=self._release, name="cubinet-holder", daemon=True).start()
+
+    def hold(self, objects: list[object], event: Any) -> None:
+        self._held.put((event, objects))
+
+    def _release(self) -> None:
+        # In any other mode, waiting here would break a capture on another thread.
+        relaxed = self._api.CUstreamCaptureMode.CU_STREAM_CAPTURE_MODE_RELAXED
+        self._api.cuThreadExchangeStreamCaptureMode(relaxed)
+        while True:
+            event, objects = self._held.get()
+            self._api.cuEventSynchronize(event)
+            self._api.cuEventDestroy(event)
+            objects.clear()
+
+
+_holder = functools.cache(_Holder)
+
+
+def order_launch(
+    arrays: Sequence[Any], given: Any, stream: int, ordinal: int, exports: Sequence[object] = ()
+) -> Callable[[], None]:
+    """Makes `stream` wait for the arrays' data. Returns what to call once the launch is made.
+
+    `given` is the stream as the caller passed it.
+    """
+    own = stream or LEGACY_STREAM
+    producers: dict[int, bool] = {}  # For each, whether it must then wait for the launch.
+    foreign = []
+    for array in arrays:
+        ask = framework_of(array).current_stream
+        producer = ask(ordinal) if ask else announced_stream(array)
+        if producer is not None:
+            if (producer := producer or LEGACY_STREAM) == own:
+                continue
+            producers[producer] = producers.get(producer) or not ask
+        foreign.append(array)
+    capturing = bool(foreign) and _is_capturing(stream)
+    if capturing:  # Work outside the graph is ordered by whoever replays it.
+        producers = {key: value for key, value in producers.items() if _is_capturing(key)}
+    for producer in producers:
+        _wait(stream, producer, ordinal)
+
+    def after_launch() -> None:
+        for producer, waits in producers.items():
+            if waits:  # The array interface asks this of a consumer on another stream.
+                _wait(producer, stream, ordinal)
+        held: list[object] = []
+        for array in foreign:
+            if not framework_of(array).is_torch:
+                held.append(array)
+            elif not torch_tensors.record_use(array, given, stream, capturing):
+                held.append(array.untyped_storage())
+        if held and not capturing:
+            event = _record_event(stream, ordinal, _BLOCKING_SYNC | _DISABLE_TIMING)
+            _holder(driver()).hold([*held, *exports], event)
+
+    return after_launch

@@ -4,14 +4,15 @@ import ctypes
 from ctypes import POINTER, PYFUNCTYPE, c_char_p, c_int, c_int32, c_int64, c_uint32, c_void_p
 from typing import Any
 
-from .._errors import Refusal
+from .._errors import NeedsCopy, Refusal
 from .._formats.dtypes import BY_DLPACK
 from .._formats.signature import MAX_RANK, compact_strides
 from .tensor import Tensor, borrowed_tensor
 
+LEGACY_STREAM = 1  # The array protocols allow no 0 for it.
 CUDA, _CUDA_PINNED, _CUDA_MANAGED = 2, 3, 13
 _READ_ONLY, _COPIED, _PADDED = 1, 2, 4
-_NO_SYNCHRONISATION = -1
+_NO_SYNCHRONISATION, _PER_THREAD_STREAM = -1, 2
 
 
 class _DLTensor(ctypes.Structure):
@@ -82,14 +83,30 @@ def borrow(table: ExchangeTable, array: object) -> Tensor:
     return _read(described, 0)
 
 
-def export(array: Any, exports: list[object]) -> Tensor:
-    """Reads `array.__dlpack__()`. The capsule goes into `exports`, and frees itself after."""
+def _capsule(array: Any, stream: int) -> object:
+    try:
+        return array.__dlpack__(stream=stream, max_version=(1, 1))
+    except TypeError:  # A producer from before DLPack 1.0.
+        return array.__dlpack__(stream=stream)
+
+
+def _unordered_capsule(array: Any) -> object:
+    try:
+        return _capsule(array, _NO_SYNCHRONISATION)
+    except Exception:  # JAX takes -1 for a handle. A wait on this other stream holds up no work.
+        return _capsule(array, _PER_THREAD_STREAM)
+
+
+def export(array: Any, exports: list[object], stream: int | None = None) -> Tensor:
+    """Reads `array.__dlpack__()`, whose producer makes `stream` wait for the data.
+
+    The capsule goes into `exports`, and frees itself when it is dropped.
+    """
     if hasattr(array, "__dlpack_device__"):
         _check_device(array.__dlpack_device__()[0])
-    try:
-        capsule = array.__dlpack__(stream=_NO_SYNCHRONISATION, max_version=(1, 1))
-    except TypeError:  # A producer from before DLPack 1.0.
-        capsule = array.__dlpack__(stream=_NO_SYNCHRONISATION)
+    capsule = (
+        _unordered_capsule(array) if stream is None else _capsule(array, stream or LEGACY_STREAM)
+    )
     exports.append(capsule)
     if address := _open_capsule(capsule, b"dltensor"):
         return _read(_DLTensor.from_address(address), 0)
@@ -103,7 +120,9 @@ def export(array: Any, exports: list[object]) -> Tensor:
 def _check_device(device_type: int) -> None:
     if device_type not in (CUDA, _CUDA_MANAGED):
         place = "the CPU" if device_type in (1, _CUDA_PINNED) else f"DLPack device {device_type}"
-        raise Refusal(f"expected a tensor on a CUDA device, got one on {place}. Move it to the GPU")
+        raise NeedsCopy(
+            f"expected a tensor on a CUDA device, got one on {place}", "a copy on the GPU"
+        )
 
 
 def _read(described: _DLTensor, flags: int) -> Tensor:
@@ -131,10 +150,15 @@ def _unpack_pairs(
     shape: tuple[int, ...], strides: tuple[int, ...]
 ) -> tuple[tuple[int, ...], tuple[int, ...]]:
     """Counts a packed fp4 tensor in elements. Its pairs lie along the unit-stride axis."""
-    if 1 not in strides:
-        raise Refusal(f"expected a packed fp4 tensor to have a unit stride, got {list(strides)}")
-    # The stride of a size-1 axis means little, so such an axis is the last choice.
-    _, packed = max((shape[axis] > 1, axis) for axis, stride in enumerate(strides) if stride == 1)
+    units = [axis for axis, stride in enumerate(strides) if stride == 1]
+    # An axis of one byte may be the packed one, or have its stride by chance. torch packs the last.
+    if len(units) != 1 and not (shape[-1:] == strides[-1:] == (1,)):
+        raise Refusal(
+            "expected a packed fp4 tensor to have one axis with a stride of 1, got shape "
+            f"{list(shape)} with strides {list(strides)}. Describe it, in elements, as a "
+            "runtime.Tensor"
+        )
+    packed = units[-1]
     return (
         tuple(extent * 2 if axis == packed else extent for axis, extent in enumerate(shape)),
         tuple(1 if axis == packed else stride * 2 for axis, stride in enumerate(strides)),

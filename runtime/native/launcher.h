@@ -47,6 +47,8 @@ typedef struct {
                       const uint64_t *dims, const uint64_t *strides, const uint32_t *box,
                       const uint32_t *element_strides, uint32_t interleave, uint32_t swizzle,
                       uint32_t l2_promotion, uint32_t oob_fill);
+  int (*green_context_of)(void *stream, void **green); /* These two are null before CUDA 12.4. */
+  int (*context_of_green)(void **context, void *green);
   bool usable; /* false before the driver starts, after a fork and after a sticky error */
 } Driver;
 
@@ -71,30 +73,63 @@ typedef struct {
   int64_t shape[MAX_RANK], strides[MAX_RANK];
 } Value;
 
+/* The size of a tensor's element, by the numbers of dtypes.py. */
+static inline int half_bytes(const Value *tensor) {
+  static const uint8_t sizes[] = {0, 2, 2, 4, 8, 16, 2, 4, 8, 16, 4, 4, 8, 16, 2, 2, 2, 1};
+  return sizes[(uint64_t)tensor->kind / KINDS_PER_DTYPE];
+}
+
+static inline bool has_no_elements(const Value *tensor) {
+  bool empty = false;
+  for (uint64_t axis = 0; axis < (uint64_t)tensor->kind % KINDS_PER_DTYPE; axis++)
+    empty |= tensor->shape[axis] == 0;
+  return empty;
+}
+
 typedef struct {
   PyObject *name;
-  bool takes_tensor, takes_number, optional;
+  bool takes_tensor, takes_number, optional, written;
   int items; /* -1 unless it is a list */
 } Argument;
 
 typedef struct {
+  uint8_t written, other, may_be_same_view; /* two leaves that must be kept apart */
+} Pair;
+
+typedef struct {
   int count, leaves;
   Argument *arguments;
+  Py_ssize_t pair_count;
+  Pair *pairs;
 } Interface;
+
+typedef struct ArrayType ArrayType;
+
+typedef struct {
+  PyObject *object; /* owned, since another thread may empty the list that it came in */
+  const ArrayType *type;
+  bool written;
+} Array;
 
 typedef struct {
   int64_t device;
   void *stream;
-  bool pdl;
+  PyObject *given_stream;
+  bool pdl, order_streams;
+  bool crosses_streams; /* whether an array's data may come from another stream */
+  int array_count;
   Value values[MAX_LEAVES];
+  Array arrays[MAX_LEAVES];
 } Call;
 
 int arguments_init(void);
 void arguments_connect(PyObject *tensor_type, PyObject *stream_handle);
 PyObject *register_number_type(PyObject *module, PyObject *args);
-/* These return false, with no exception set, for a call that Python must look at. */
+/* These return false, with no exception set, for a call that Python must look at.
+ * Whatever read_call returns, release_call must follow. */
 bool read_call(const Interface *, PyObject *const *args, Py_ssize_t count, PyObject *names,
                bool needs_stream, Call *);
+void release_call(Call *);
 bool read_plain_values(const Interface *, PyObject *values, Call *);
 
 static inline bool decline(void) {
@@ -104,13 +139,12 @@ static inline bool decline(void) {
 
 /* ---- arrays.c ---- */
 
-typedef struct ArrayType ArrayType;
-
 PyObject *register_array_type(PyObject *module, PyObject *args);
 ArrayType *find_array_type(PyTypeObject *);
 bool same_framework(const ArrayType *, const ArrayType *);
 bool current_stream(const ArrayType *, int64_t device, void **stream);
 bool read_array(ArrayType *, PyObject *array, Value *);
+bool mark_written(const ArrayType *, PyObject *array); /* False sets an exception. */
 
 /* ---- candidate.c: a variant in one context, as lowering.py packs it ----
  *
@@ -190,7 +224,8 @@ typedef struct {
   uint64_t function;
   uint32_t shared_limit, attributes_at, offsets_at, fields_at, blank_params_at;
   uint16_t grid[3], block[3], shared_bytes;
-  uint16_t attributes, params, fields, padded_bytes, param_bytes, padding[2];
+  uint16_t attributes, params, fields, padded_bytes, param_bytes;
+  uint16_t cluster_limit, padding; /* The limit is 0 until the driver has been asked. */
 } Site;
 
 typedef struct {
@@ -206,7 +241,8 @@ typedef struct {
 
 typedef struct {
   struct {
-    uint16_t loaded, mends_tensor_maps, variables, registers;
+    uint8_t loaded, mends_tensor_maps, has_pdl, padding;
+    uint16_t variables, registers;
   } head;
   Signature signature;
   Program guard, host;
@@ -229,6 +265,10 @@ typedef enum {
 } Verdict;
 
 Verdict check_arguments(const Signature *, const Value *, uint64_t *variables);
+
+/* ---- overlap.c ---- */
+
+bool overlap_is_allowed(const Interface *, const Value *);
 
 /* ---- floats.c ---- */
 
@@ -294,9 +334,9 @@ typedef struct {
   Slot *slots;
 } Routes;
 
-const Route *routes_find(const Routes *, const Call *, uint64_t current_context);
+const Route *routes_find(const Routes *, const Call *, uint64_t deciding_context);
 int routes_add_cell(Routes *, const Interface *, PyObject *cell);
-int routes_add(Routes *, const Call *, uint64_t current_context, void *context, uint64_t context_id,
+int routes_add(Routes *, const Call *, uint64_t deciding_context, void *context, uint64_t context_id,
                PyObject *candidates, bool complete);
 void routes_release(Routes *);
 

@@ -4,7 +4,7 @@
 
 # The first stage has the DSL and a C compiler. It needs no GPU.
 FROM python:3.12 AS build
-ARG TARGETS=sm_90a,sm_100a
+ARG TARGETS=sm_90a,sm_100f
 ARG KERNELS=*
 COPY . /src
 RUN python -m venv /opt/build \

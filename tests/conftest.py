@@ -48,7 +48,7 @@ def build_once(run_folder):
 @pytest.fixture(scope="session")
 def shipped_bundle(build_once):
     """Two of the shipped kernels, in few variants. On a GPU, this is all of them."""
-    return build_once("shipped", ROOT / "tests/kernels/small", ROOT / "specs/tile_copy")
+    return build_once("shipped", ROOT / "tests/kernels/small")
 
 
 @pytest.fixture(scope="session")

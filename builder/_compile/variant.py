@@ -5,8 +5,9 @@ import shlex
 import tempfile
 from typing import Any
 
-from cutlass import cute
+from cutlass import CUDA_VERSION, cute
 
+from runtime._formats.targets import compiler_problem
 from runtime._jit import dsl
 
 from .._errors import VariantError
@@ -41,6 +42,8 @@ def _entry(job: Job) -> Any:
 
 
 def compile_variant(job: Job) -> Compiled:
+    if problem := compiler_problem(job.target, (CUDA_VERSION.major, CUDA_VERSION.minor)):
+        raise VariantError(problem)
     recipe, entry = job.recipe, _entry(job)
     stand_ins = StandIns(recipe.signature, job.folder)
     traced = stand_ins.bind(entry, str(recipe.entry), recipe.bindings)

@@ -14,14 +14,14 @@ from ._tracing import (
     choose,
     is_fixed,
     is_hopper_or_later,
+    largest_cluster,
     least,
     power_of_two_above,
 )
 
-FORMS = ("narrow", "wide", "unaligned")
+FORMS = ("narrow", "wide", "unaligned", "one_block")
 _NARROW_VECTORS = 1024
 _SHARED_BLOCK = 128  # threads, where a row takes a warp or less
-_LARGEST_CLUSTER = 16
 _FEW_ROWS, _SOME_ROWS = 64, 128  # Rows that cannot fill the GPU are spread over more blocks.
 
 
@@ -39,7 +39,8 @@ class RowPlan:
 
     A narrow row, of up to 16 KiB, is one chunk for each of up to `threads` threads. A wide one has
     a cluster. If it is rewritten, its later chunks wait in shared memory, or before sm_90 are read
-    twice. An unaligned one moves element by element, and is read twice.
+    twice. An unaligned one moves element by element, and is read twice. So is a "one_block" row,
+    which has no cluster and so fits every GPU.
 
     `wide_block` sets a block's threads, the vectors in a chunk, and the chunks to aim for.
     """
@@ -58,7 +59,7 @@ class RowPlan:
 
     @property
     def aligned(self) -> bool:
-        return self.form != "unaligned"
+        return self.form in ("narrow", "wide")
 
     @property
     def chunks_in_shared(self) -> bool:
@@ -112,10 +113,10 @@ class RowPlan:
     def _wide(self, matrix: cute.Tensor) -> Geometry:
         lanes, slots, wanted = self._wide_block(matrix)
         pieces = ceil_div(self.vectors(matrix), slots * lanes)
-        if not is_hopper_or_later():
+        if self.form == "one_block" or not is_hopper_or_later():
             return Geometry(lanes, 1, 1, pieces, slots)
         # Rounded down: a second block that is half empty is worse than one more chunk.
-        most = least(choose(pieces < wanted, 1, pieces // wanted), _LARGEST_CLUSTER)
+        most = least(choose(pieces < wanted, 1, pieces // wanted), largest_cluster())
         chunks = ceil_div(pieces, most)
         return Geometry(lanes, 1, ceil_div(pieces, chunks), chunks, slots)
 

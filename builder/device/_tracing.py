@@ -91,3 +91,8 @@ def repeat(start: Number, stop: Number, body: Callable[[Number], None]) -> None:
 
 def is_hopper_or_later() -> bool:
     return traced_major() >= 9
+
+
+def largest_cluster() -> int:
+    """The blocks that a whole GPU of the target allows: 8 on Thor and on sm_12x."""
+    return 16 if traced_major() <= 10 else 8

@@ -10,10 +10,10 @@ from typing import Any, NamedTuple
 import cutlass
 from cutlass import Boolean, Int32, Int64, cute
 
-from . import words
+from . import multimem, words
 from ._tracing import when
 
-__all__ = ["Call", "Link"]
+__all__ = ["Call", "Link", "reached_by"]
 
 _NEXT, _RUNNING, _MISSING, _BLOCKS = range(4)
 _MOST_RANKS = 16
@@ -26,6 +26,15 @@ class Link(NamedTuple):
     alarm: cute.Pointer  # i32[16] of host memory, where each missing rank's word is set
     timeout: Int64  # nanoseconds
     rank: Int32
+
+
+class _MulticastLink(Link):
+    """The same fields. Its type tells `Call` that what it awaits was written through an alias."""
+
+
+def reached_by(transport: str, link: Link) -> Link:
+    """The link that a host function gives to a kernel which awaits stores of this transport."""
+    return _MulticastLink(*link) if transport == "multicast" else link
 
 
 def _is_first_thread() -> Boolean:
@@ -83,7 +92,10 @@ class Call:
 
         Then it sounds the alarm. The result says whether what `look` read can be used.
         """
-        return self.sound & (_await(look, self._link, self.sound) == 0)
+        arrived = self.sound & (_await(look, self._link, self.sound) == 0)
+        if isinstance(self._link, _MulticastLink):
+            multimem.fence()
+        return arrived
 
     def when_grid_has_stored(self, action: Callable[[], None]) -> None:
         """All threads call it. One runs `action`, after every thread's earlier stores.

@@ -2,11 +2,19 @@
 
 from collections.abc import Sequence
 
-from cutlass import Int32, Int64
+from cutlass import Int32, Int64, cute
 
 from .words import _store
 
-__all__ = ["store", "store_release"]
+__all__ = ["fence", "store", "store_release"]
+
+
+def fence() -> None:
+    """Orders accesses through a multicast address against those through a GPU's own address.
+
+    The two are virtual aliases of one memory, which no other fence relates.
+    """
+    cute.arch.fence_proxy("alias")
 
 
 def store(address: Int64, words: Sequence[Int32]) -> None:

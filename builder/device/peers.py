@@ -31,8 +31,14 @@ class Everyone:
         for base in self._bases:
             (multimem.store if self._multicast else words.store_volatile)(base + offset, payload)
 
+    def finish(self) -> None:
+        """After a thread's last `store`, since the copies are read through their own addresses."""
+        if self._multicast:
+            multimem.fence()
+
     def store_release(self, offset: Int64, word: Int32) -> None:
         if self._multicast:
+            multimem.fence()  # It covers all the stores that the release does.
             multimem.store_release(self._bases[0] + offset, word)
             return
         cute.arch.fence_acq_rel_sys()  # One fence releases all the stores after it.

@@ -7,17 +7,20 @@ from .._errors import did_you_mean
 
 TARGETS = (
     *("sm_80", "sm_86", "sm_87", "sm_89", "sm_90", "sm_90a"),
-    *(f"sm_{sm}{suffix}" for sm in (100, 101, 103, 110, 120, 121) for suffix in ("", "a", "f")),
+    *(
+        f"sm_{sm}{suffix}"
+        for sm in (100, 101, 103, 107, 110, 120, 121)
+        for suffix in ("", "a", "f")
+    ),
 )
-# Families are listed, since NVIDIA allows exceptions to "same major, later minor".
-_FAMILIES = {(10, 0): (0, 3), (10, 1): (1,), (10, 3): (3,), (11, 0): (0,), (12, 0): (0, 1)}
+_OLD_THOR = (10, 1)  # CUDA 13 renamed it 11.0. It shares no cubin with the rest of 10.x.
 _SPELLING = re.compile(r"(?:sm|compute)?[_-]?(\d{1,2})\.?(\d)([af]?)", re.ASCII)
 
 
 class Target(NamedTuple):
     major: int
     minor: int
-    suffix: str  # "a": this GPU only; "f": its family; "": every later minor
+    suffix: str  # "a": this GPU only; "f" and "": every later minor too
 
     def __str__(self) -> str:
         return f"sm_{self.sm}{self.suffix}"
@@ -35,11 +38,29 @@ class Target(NamedTuple):
         major, minor = capability
         if major != self.major:
             return False
-        if self.suffix == "a":
+        if self.suffix == "a" or _OLD_THOR in (capability, (self.major, self.minor)):
             return minor == self.minor
-        if self.suffix == "f":
-            return minor in _FAMILIES.get((self.major, self.minor), (self.minor,))
         return minor >= self.minor
+
+
+def compiler_problem(target: Target, cuda: tuple[int, int]) -> str:
+    """Why the compiler of this CUDA version cannot build for the target; "" if it can."""
+    has = "the DSL's compiler is from CUDA {}.{}".format(*cuda)
+    if target.sm == 101 and cuda >= (13, 0):
+        return (
+            f"{has}, which calls Thor sm_110. Use the target {target._replace(major=11, minor=0)}."
+        )
+    if target.sm == 110 and cuda < (13, 0):
+        return (
+            f"{target} needs CUDA 13, and {has}. Install nvidia-cutlass-dsl[cu13]; or, for a Thor "
+            f"that runs CUDA 12, use the target {target._replace(major=10, minor=1)}."
+        )
+    if target.sm == 107 and cuda < (13, 4):
+        return (
+            f"{target} needs CUDA 13.4, and {has}. Install a DSL with that compiler, or use the "
+            "target sm_100f, which also runs there."
+        )
+    return ""
 
 
 def find_target(spelling: object) -> Target | None:

@@ -3,6 +3,7 @@
 import contextlib
 import inspect
 from collections.abc import Callable, Iterator
+from pathlib import Path
 from typing import Any, NamedTuple
 
 import cutlass
@@ -62,7 +63,13 @@ class DeviceCode(NamedTuple):
 
 def device_code(compiled: Any) -> DeviceCode:
     """What `cute.compile` made with --keep-cubin and --keep-ptx."""
-    return DeviceCode(compiled.__cubin__, compiled.__ptx__)
+    cubin, ptx = compiled.__cubin__, compiled.__ptx__
+    if isinstance(cubin, str):  # The DSL looked under Thor's new name; CUDA 12 wrote the old one.
+        paths = [Path(path.replace(".sm_110", ".sm_101")) for path in (cubin, ptx)]
+        if not paths[0].exists():
+            return DeviceCode(None, None)
+        return DeviceCode(paths[0].read_bytes(), paths[1].read_text())
+    return DeviceCode(cubin, ptx)
 
 
 def host_code(compiled: Any) -> tuple[str, str]:

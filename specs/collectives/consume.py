@@ -7,7 +7,7 @@ from cuda.bindings.driver import CUstream
 from cutlass import BFloat16, Float32, Int32, const_expr, cute
 
 from builder.device import lamport, pdl, peers, reductions, words
-from builder.device.epochs import Call, Link
+from builder.device.epochs import Call, Link, reached_by
 from common import (
     FRAGMENT,
     GENERATIONS,
@@ -31,7 +31,8 @@ def sender_of(mailbox: cute.Tensor, column: Int32, world: Int32) -> Int32 | int:
 class Copy:
     """Copies a mailbox of one source out, or adds up one of several."""
 
-    def __init__(self, sentinel: str) -> None:
+    def __init__(self, sentinel: str, transport: str) -> None:
+        self.transport = transport
         self.sentinel = {"half": lamport.HALF, "word": lamport.WORD}[sentinel]
 
     @cute.jit
@@ -39,7 +40,8 @@ class Copy:
         self, out: cute.Tensor, mailbox: cute.Tensor, link: Link, ranks: Int32, stream: CUstream
     ) -> None:
         tokens, columns = out.shape
-        launch_for_each_fragment(self.kernel(out, mailbox, link, ranks), tokens, columns, stream)
+        kernel = self.kernel(out, mailbox, reached_by(self.transport, link), ranks)
+        launch_for_each_fragment(kernel, tokens, columns, stream)
 
     @cute.kernel
     def kernel(self, out: cute.Tensor, mailbox: cute.Tensor, link: Link, ranks: Int32) -> None:
@@ -92,7 +94,8 @@ class Relay:
     ) -> None:
         token, column = own_place()
         in_row = link.rank * mailbox.shape[3] + column
-        send = peers.Everyone(table, self.transport).store
+        everyone = peers.Everyone(table, self.transport)
+        send, finish = everyone.store, everyone.finish
         pdl.wait()
         call = Call(link)
         if column < mailbox.shape[3]:
@@ -107,6 +110,7 @@ class Relay:
                 send(offset, lamport.without_negative_zeros(result))
             pdl.release()
             lamport.restore(mailbox, call, token, column, lamport.HALF)
+            finish()
 
 
 class Residual(NamedTuple):
@@ -179,6 +183,38 @@ def norm_kernel(
     call.close(GENERATIONS)
 
 
+@cute.kernel
+def one_block_norm_kernel(
+    fusion: Residual | HyperConnection,
+    weight: cute.Tensor,
+    out: cute.Tensor,
+    eps: Float32,
+    weight_offset: Float32,
+    mailbox: cute.Tensor,
+    link: Link,
+    ranks: Int32,
+) -> None:
+    """The values are already rounded to bf16, so they can wait in `out` for their scale."""
+    (token, first), width, squares = own_place(), out.shape[1], Float32(0)
+    read_fusion, mix = fusion.read, fusion.mix
+    pdl.wait()
+    for column in cutlass.range(first, width, FRAGMENT * THREADS, unroll=1):
+        call = Call(link)  # Anew, so that a deadline which has passed is not waited for again.
+        held, sender = read_fusion(token, column), sender_of(mailbox, column, ranks)
+        fragments, _ = lamport.receive(mailbox, call, token, column, lamport.HALF, sender)
+        values = mix(lamport.total(fragments), held, token, column)
+        squares += sum_of(values * values)
+        write(values, out, token, column)
+        lamport.restore(mailbox, call, token, column, lamport.HALF)
+    pdl.release()
+    (squares,) = reductions.over_block(reductions.SUM, (squares,), THREADS)
+    inverse_rms = cute.math.rsqrt(squares * (1 / Float32(width)) + eps)
+    for column in cutlass.range(first, width, FRAGMENT * THREADS, unroll=1):
+        gain = read(weight, column) + weight_offset
+        write(read(out, token, column) * inverse_rms * gain, out, token, column)
+    Call(link).close(GENERATIONS)
+
+
 @cute.jit
 def reduce_and_norm(
     fusion: Residual | HyperConnection,
@@ -189,14 +225,18 @@ def reduce_and_norm(
     mailbox: cute.Tensor,
     link: Link,
     ranks: Int32,
+    transport: cutlass.Constexpr,
+    clustered: cutlass.Constexpr,
     stream: CUstream,
 ) -> None:
-    """One cluster for each token."""
-    tokens, blocks = out.shape[0], out.shape[1] // (FRAGMENT * THREADS)
-    norm_kernel(fusion, weight, out, eps, weight_offset, mailbox, link, ranks).launch(
-        grid=(blocks, tokens, 1),
+    """One cluster for each token, or else one block."""
+    kernel = norm_kernel if const_expr(clustered) else one_block_norm_kernel
+    blocks = out.shape[1] // (FRAGMENT * THREADS) if const_expr(clustered) else 1
+    link = reached_by(transport, link)
+    kernel(fusion, weight, out, eps, weight_offset, mailbox, link, ranks).launch(
+        grid=(blocks, out.shape[0], 1),
         block=(THREADS, 1, 1),
-        cluster=(blocks, 1, 1),
+        cluster=(blocks, 1, 1) if const_expr(clustered) else None,
         stream=stream,
         use_pdl=True,
     )

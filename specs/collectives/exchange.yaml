@@ -1,12 +1,13 @@
 # Sends this rank's heads of the queries to every rank.
 name: query_send
 entry: gathers.py:Send
-targets: [sm_90a, sm_100a]
+targets: [sm_90a, sm_100f, sm_120f]
 matrix:
-  protocol: [1]
+  protocol: [2]
   world: [2, 4, 8, 16]
   transport: [peers, multicast]
   dtype: [bf16, f16, f8e4m3]
+where: transport == 'peers' or sm != 120
 default_build: [sm == 90, world <= 8, transport == 'peers' or world == 8, dtype == bf16]
 init: {transport: transport}
 dims:
@@ -36,12 +37,14 @@ args:
 # Waits for all ranks' heads, and lays them side by side.
 name: query_collect
 entry: gathers.py:collect_queries
-targets: [sm_90a, sm_100a]
+targets: [sm_90a, sm_100f, sm_120f]
 matrix:
-  protocol: [1]
+  protocol: [2]
   world: [2, 4, 8, 16]
+  transport: [peers, multicast]
   dtype: [bf16, f16, f8e4m3]
-default_build: [sm == 90, world <= 8, dtype == bf16]
+where: transport == 'peers' or sm != 120
+default_build: [sm == 90, world <= 8, transport == 'peers' or world == 8, dtype == bf16]
 dims:
   t: {min: 0}
   h: {multiple_of: world}
@@ -64,17 +67,19 @@ args:
       alarm:   {pointer: i32}
       timeout: {scalar: i64, min: 0}
       rank:    {scalar: i32, min: 0, max: world - 1}
+  transport: {const: transport}
   stream: stream
 ---
 # Sends this rank's rows of KV to every rank.
 name: kv_send
 entry: gathers.py:Send
-targets: [sm_90a, sm_100a]
+targets: [sm_90a, sm_100f, sm_120f]
 matrix:
-  protocol: [1]
+  protocol: [2]
   world: [2, 4, 8, 16]
   transport: [peers, multicast]
   dtype: [bf16, f16, f8e4m3]
+where: transport == 'peers' or sm != 120
 default_build: [sm == 90, world <= 8, transport == 'peers' or world == 8, dtype == bf16]
 init: {transport: transport}
 dims:
@@ -103,12 +108,14 @@ args:
 # Waits for all ranks' rows, and lays them one after another.
 name: kv_collect
 entry: gathers.py:collect_rows
-targets: [sm_90a, sm_100a]
+targets: [sm_90a, sm_100f, sm_120f]
 matrix:
-  protocol: [1]
+  protocol: [2]
   world: [2, 4, 8, 16]
+  transport: [peers, multicast]
   dtype: [bf16, f16, f8e4m3]
-default_build: [sm == 90, world <= 8, dtype == bf16]
+where: transport == 'peers' or sm != 120
+default_build: [sm == 90, world <= 8, transport == 'peers' or world == 8, dtype == bf16]
 dims:
   t: {min: 0, multiple_of: world}
   d: {multiple_of: 128 // bits(dtype)}
@@ -130,14 +137,15 @@ args:
       alarm:   {pointer: i32}
       timeout: {scalar: i64, min: 0}
       rank:    {scalar: i32, min: 0, max: world - 1}
+  transport: {const: transport}
   stream: stream
 ---
 # Sends each rank its heads of this rank's partial attention output, with their log-sum-exp.
 name: attention_send
 entry: merge.py:send
-targets: [sm_90a, sm_100a]
+targets: [sm_90a, sm_100f, sm_120f]
 matrix:
-  protocol: [1]
+  protocol: [2]
   world: [2, 4, 8, 16]
   dtype: [bf16, f16]
   lse_dtype: [f32, bf16, f16]
@@ -182,9 +190,9 @@ args:
 # Waits for all ranks' parts of this rank's heads, and merges them.
 name: attention_merge
 entry: merge.py:merge
-targets: [sm_90a, sm_100a]
+targets: [sm_90a, sm_100f, sm_120f]
 matrix:
-  protocol: [1]
+  protocol: [2]
   world: [2, 4, 8, 16]
   dtype: [bf16, f16]
 default_build: [sm == 90, world <= 8, dtype == bf16]

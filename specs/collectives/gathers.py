@@ -3,10 +3,10 @@
 from typing import Any
 
 from cuda.bindings.driver import CUstream
-from cutlass import Int32, cute
+from cutlass import Constexpr, Int32, cute
 
 from builder.device import pdl, peers, words
-from builder.device.epochs import Call, Link
+from builder.device.epochs import Call, Link, reached_by
 from common import THREADS
 from exchange import Buffers, await_signals, signal
 
@@ -72,21 +72,20 @@ def collect(
 
 
 @cute.jit
-def collect_queries(out: cute.Tensor, buffers: Buffers, link: Link, stream: CUstream) -> None:
+def collect_queries(
+    out: cute.Tensor, buffers: Buffers, link: Link, transport: Constexpr, stream: CUstream
+) -> None:
     world = buffers.signals.shape[1]
     tokens, heads, width = out.shape
     rows = cute.make_layout((world, tokens), stride=(heads // world * width, out.stride[0]))
-    collect(out, rows, buffers, link, stream)
+    collect(out, rows, buffers, reached_by(transport, link), stream)
 
 
 @cute.jit
-def collect_rows(out: cute.Tensor, buffers: Buffers, link: Link, stream: CUstream) -> None:
+def collect_rows(
+    out: cute.Tensor, buffers: Buffers, link: Link, transport: Constexpr, stream: CUstream
+) -> None:
     world, pitch = buffers.signals.shape[1], out.stride[0]
     tokens = out.shape[0] // world
-    collect(
-        out,
-        cute.make_layout((world, tokens), stride=(tokens * pitch, pitch)),
-        buffers,
-        link,
-        stream,
-    )
+    rows = cute.make_layout((world, tokens), stride=(tokens * pitch, pitch))
+    collect(out, rows, buffers, reached_by(transport, link), stream)

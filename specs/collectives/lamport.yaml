@@ -1,9 +1,9 @@
 # Sends this rank's contribution, which may be the sum of its experts' rows.
 name: lamport_publish
 entry: publish.py:Publish
-targets: [sm_90a, sm_100a]
+targets: [sm_90a, sm_100f, sm_120f]
 matrix:
-  protocol: [1]
+  protocol: [2]
   world: [2, 4, 8, 16]
   transport: [peers, multicast]
   to: [everyone, owners, columns]
@@ -14,6 +14,7 @@ let:
   weights_dtype: routing[0]
   with_shared: routing[1]
 where:
+  - transport == 'peers' or sm != 120
   - not (routed and to == 'columns')
   - to != 'owners' or transport == 'peers'
 default_build: [sm == 90, world <= 8, transport == 'peers' or world == 8]
@@ -54,14 +55,17 @@ args:
 # Waits for a mailbox, copies it out and empties it. Several sources are added up.
 name: lamport_copy
 entry: consume.py:Copy
-targets: [sm_90a, sm_100a]
+targets: [sm_90a, sm_100f, sm_120f]
 matrix:
-  protocol: [1]
+  protocol: [2]
   sources: [1, 2, 4, 8, 16]
+  transport: [peers, multicast]
   sentinel: [half, word]
-where: sources == 1 or sentinel == 'half'
-default_build: [sm == 90, sources <= 8]
-init: {sentinel: sentinel}
+where:
+  - transport == 'peers' or sm != 120
+  - sources == 1 or sentinel == 'half'
+default_build: [sm == 90, sources <= 8, transport == 'peers' or sources == 1 or sources == 8]
+init: {sentinel: sentinel, transport: transport}
 dims:
   m: {min: 0, max: 65535}
   n: {multiple_of: 8}
@@ -83,12 +87,13 @@ args:
 # The middle of a two-shot all-reduce. `like` gives only its number of rows.
 name: all_reduce_relay
 entry: consume.py:Relay
-targets: [sm_90a, sm_100a]
+targets: [sm_90a, sm_100f, sm_120f]
 matrix:
-  protocol: [1]
+  protocol: [2]
   world: [2, 4, 8, 16]
   transport: [peers, multicast]
   with_residual: [false, true]
+where: transport == 'peers' or sm != 120
 default_build: [sm == 90, world <= 8, transport == 'peers' or world == 8]
 init: {transport: transport}
 dims:
@@ -115,11 +120,15 @@ args:
 # Adds up a mailbox and a residual, and normalises. One source already holds the residual.
 name: all_reduce_norm
 entry: consume.py:reduce_and_norm
-targets: [sm_90a, sm_100a]
+targets: [sm_90a, sm_100f, sm_120f]
 matrix:
-  protocol: [1]
+  protocol: [2]
   sources: [1, 2, 4, 8, 16]
-default_build: [sm == 90, sources <= 8]
+  transport: [peers, multicast]
+tune:
+  clustered: [true, false]
+where: transport == 'peers' or sm != 120
+default_build: [sm == 90, sources <= 8, transport == 'peers' or sources == 1 or sources == 8]
 dims:
   m: {min: 0, max: 65535}
   n: {multiple_of: 1024, max: 16384}
@@ -144,16 +153,22 @@ args:
       alarm:   {pointer: i32}
       timeout: {scalar: i64, min: 0}
       rank:    {scalar: i32, min: 0, max: ranks - 1}
+  transport: {const: transport}
+  clustered: {const: clustered}
   stream: stream
 ---
 # Adds up a mailbox, mixes it into four residual streams, and normalises their weighted sum.
 name: all_reduce_mix
 entry: consume.py:reduce_and_norm
-targets: [sm_90a, sm_100a]
+targets: [sm_90a, sm_100f, sm_120f]
 matrix:
-  protocol: [1]
+  protocol: [2]
   sources: [1, 2, 4, 8, 16]
-default_build: [sm == 90, sources <= 8]
+  transport: [peers, multicast]
+tune:
+  clustered: [true, false]
+where: transport == 'peers' or sm != 120
+default_build: [sm == 90, sources <= 8, transport == 'peers' or sources == 1 or sources == 8]
 dims:
   m: {min: 0, max: 65535}
   n: {multiple_of: 1024, max: 16384}
@@ -181,4 +196,6 @@ args:
       alarm:   {pointer: i32}
       timeout: {scalar: i64, min: 0}
       rank:    {scalar: i32, min: 0, max: ranks - 1}
+  transport: {const: transport}
+  clustered: {const: clustered}
   stream: stream

@@ -91,7 +91,8 @@ class Publish:
             owner, target = column // mailbox.shape[3], column % mailbox.shape[3]
             send = to_one(peers.address_at(table, owner))
         else:
-            send = peers.Everyone(table, self.transport).store
+            everyone = peers.Everyone(table, self.transport)
+            send = everyone.store
         if const_expr(self.to == "columns"):
             source, target = 0, link.rank * x.shape[1] + column
         pdl.wait()
@@ -105,3 +106,5 @@ class Publish:
         if inside and call.sound:
             send(offset, lamport.without_negative_zeros(fragment))
         call.announce()
+        if const_expr(self.to != "owners"):
+            everyone.finish()

@@ -1,22 +1,23 @@
 """The first kernel of the latent MoE tail, which both sends and polls.
 
 Up to four tokens share two clusters. One all-reduces the routed part and normalises it, and the
-other reduce-scatters the shared part.
+other reduce-scatters the shared part. Where no cluster fits, one large block stands in for each.
 """
 
 import operator
 from collections.abc import Callable
+from functools import partial
 from typing import NamedTuple
 
 import cutlass
 from cuda.bindings.driver import CUstream
-from cutlass import Float32, Int32, cute
+from cutlass import Float32, Int32, const_expr, cute
 
 from builder.device import lamport, pdl, peers, reductions, words
-from builder.device.epochs import Call, Link
+from builder.device.epochs import Call, Link, reached_by
 from common import FRAGMENT, own_place, read, rounded, sum_of, to_one, write
 
-THREADS = 64
+THREADS = 64  # of a block in a cluster
 # A block that polls must never keep one that sends from starting, so the whole grid is resident.
 CLUSTERS, TOKENS_EACH = 32, 4
 SENDS, POLLS = 1, 2
@@ -31,8 +32,11 @@ class Part(NamedTuple):
 
 
 class Collect:
-    def __init__(self, transport: str) -> None:
-        self.transport = transport
+    def __init__(self, transport: str, clustered: bool) -> None:
+        self.transport, self.clustered = transport, clustered
+
+    def threads(self, routed: Part) -> int:
+        return THREADS if self.clustered else int(routed.x.shape[1] // FRAGMENT)
 
     @cute.jit
     def __call__(
@@ -46,14 +50,18 @@ class Collect:
         stream: CUstream,
     ) -> None:
         tokens, latent = routed.x.shape
-        blocks = latent // (FRAGMENT * THREADS)
-        self.kernel(routed, shared, weight, eps, link, steps).launch(
-            grid=(blocks, cutlass.min(tokens, CLUSTERS), 2),
-            block=(THREADS, 1, 1),
-            cluster=(blocks, 1, 1),
-            stream=stream,
-            use_pdl=True,
-        )
+        threads, link = self.threads(routed), reached_by(self.transport, link)
+        blocks = latent // (FRAGMENT * threads)
+        # A GPU with no room for a cluster may not hold the whole grid, so there all send first.
+        parts = [steps] if const_expr(self.clustered) else [steps & SENDS, steps & POLLS]
+        for index in cutlass.range_constexpr(len(parts)):
+            self.kernel(routed, shared, weight, eps, link, parts[index]).launch(
+                grid=(blocks, cutlass.min(tokens, CLUSTERS), 2),
+                block=(threads, 1, 1),
+                cluster=(blocks, 1, 1) if const_expr(self.clustered) else None,
+                stream=stream,
+                use_pdl=True,
+            )
 
     @cute.kernel
     def kernel(
@@ -65,10 +73,11 @@ class Collect:
         link: Link,
         steps: Int32,
     ) -> None:
+        threads = self.threads(routed)
         if cute.arch.block_idx()[2] == 0:
-            reduce_and_norm(routed, weight, eps, link, steps, self.transport)
+            reduce_and_norm(routed, weight, eps, link, steps, self.transport, threads)
         else:
-            reduce_scatter(shared, routed.x.shape[1], link, steps)
+            reduce_scatter(shared, routed.x.shape[1], link, steps, threads)
 
 
 @cute.jit
@@ -96,28 +105,39 @@ def reduce_and_norm(
     link: Link,
     steps: Int32,
     transport: cutlass.Constexpr,
+    threads: cutlass.Constexpr,
 ) -> None:
-    send, (_, column) = peers.Everyone(part.table, transport).store, own_place(THREADS)
+    everyone, (_, column) = peers.Everyone(part.table, transport), own_place(threads)
+    send, finish = everyone.store, everyone.finish
     pdl.wait()
     call = Call(link, opens=True)
     if steps & SENDS != 0:
         send_fragments(send, part, call, column, column)
+        finish()
     if steps & POLLS != 0:
-        normalise(part, weight, eps, call)
+        normalise(part, weight, eps, call, threads)
+
+
+def sum_over(blocks: int, threads: int) -> Callable[..., tuple[Float32, ...]]:
+    if blocks == 1:
+        return partial(reductions.over_block, SUMS, threads=threads)
+    return reductions.ClusterReducer(SUMS, blocks, threads).reduce
 
 
 @cute.jit
-def normalise(part: Part, weight: cute.Tensor, eps: Float32, call: Call) -> None:
-    (first, column), (tokens, latent) = own_place(THREADS), part.x.shape
+def normalise(
+    part: Part, weight: cute.Tensor, eps: Float32, call: Call, threads: cutlass.Constexpr
+) -> None:
+    (first, column), (tokens, latent) = own_place(threads), part.x.shape
     gain, held = read(weight, column), cute.make_rmem_tensor((FRAGMENT, TOKENS_EACH), Float32)
-    reducer = reductions.ClusterReducer(SUMS, latent // (FRAGMENT * THREADS), THREADS)
+    add_up = sum_over(latent // (FRAGMENT * threads), threads)
     held.fill(0)
     for turn in cutlass.range_constexpr(TOKENS_EACH):
         if first + turn * CLUSTERS < tokens:
             held[None, turn] = receive_sum(part, call, first + turn * CLUSTERS, column)
     pdl.release()
     sums = [held[None, turn].load() for turn in range(TOKENS_EACH)]
-    squares = reducer.reduce(tuple([sum_of(rounded(values * values)) for values in sums]))
+    squares = add_up(tuple([sum_of(rounded(values * values)) for values in sums]))
     for turn in cutlass.range_constexpr(TOKENS_EACH):
         if first + turn * CLUSTERS < tokens:
             inverse_rms = cute.math.rsqrt(squares[turn] * (1 / latent) + eps)
@@ -125,9 +145,11 @@ def normalise(part: Part, weight: cute.Tensor, eps: Float32, call: Call) -> None
 
 
 @cute.jit
-def reduce_scatter(part: Part, covered: cutlass.Constexpr, link: Link, steps: Int32) -> None:
+def reduce_scatter(
+    part: Part, covered: cutlass.Constexpr, link: Link, steps: Int32, threads: cutlass.Constexpr
+) -> None:
     """The cluster's threads span `covered` columns, so each sends several fragments."""
-    (first, own), (tokens, share) = own_place(THREADS), part.out.shape
+    (first, own), (tokens, share) = own_place(threads), part.out.shape
     columns = [own + start for start in range(0, part.x.shape[1], covered)]
     senders = [to_one(peers.address_at(part.table, column // share)) for column in columns]
     pdl.wait()

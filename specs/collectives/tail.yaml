@@ -1,14 +1,17 @@
 # All-reduces and normalises the routed part, beside a reduce-scatter of the shared part.
 name: tail_collect
 entry: tail.py:Collect
-targets: [sm_90a, sm_100a]
+targets: [sm_90a, sm_100f, sm_120f]
 matrix:
-  protocol: [1]
+  protocol: [2]
   world: [2, 4, 8, 16]
   transport: [peers, multicast]
+tune:
+  clustered: [true, false]
+where: transport == 'peers' or sm != 120
 default_build: [sm == 90, world == 8 or (world < 8 and transport == 'peers')]
 let: {latent: 3584, hidden: 7168}
-init: {transport: transport}
+init: {transport: transport, clustered: clustered}
 dims:
   m: {min: 0, max: 128}
   capacity: {}

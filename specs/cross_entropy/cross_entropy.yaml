@@ -1,7 +1,7 @@
 # loss = logsumexp(logits) - logits[label] for each row.
 name: cross_entropy
 entry: kernel.py:CrossEntropy
-targets: [sm_80, sm_90a, sm_100a]
+targets: [sm_80, sm_90a, sm_100f, sm_120f]
 matrix:
   dtype: [bf16, f16, f32]
   # 0 is the general variant, which takes any width.
@@ -9,12 +9,15 @@ matrix:
           151936, 262144, 0]
   with_lse: [false, true]
 tune:
-  form: [narrow, wide, unaligned]   # the first that takes a call is the fastest
+  form: [narrow, wide, unaligned, one_block]   # the first that takes a call is the fastest
 where:
+  - form != 'one_block' or sm >= 90   # before that, no form has a cluster
   - width == 0 or form == ('narrow' if width <= narrow_limit else 'wide')
-default_build: width == 0 or (width in [32000, 128256, 151936, 262144] and sm == 90)
+default_build:
+  - width == 0 or (width in [32000, 128256, 151936, 262144] and sm == 90)
+  - form != 'unaligned' or sm != 120
 let:
-  unit: 1 if form == 'unaligned' else 128 // bits(dtype)
+  unit: 128 // bits(dtype) if form in ['narrow', 'wide'] else 1
   narrow_limit: 2**17 // bits(dtype)
 init:
   form: form

@@ -44,6 +44,9 @@ class ToPeers(NamedTuple):
         call.announce()
         return partial(publish_pair, self, peers.Everyone(self.table, self.transport).store, call)
 
+    def close(self) -> None:
+        peers.Everyone(self.table, self.transport).finish()
+
 
 class Projection(SkinnyBase):
     def __init__(self, rows: int, early_weight: bool, transport: str) -> None:

@@ -30,7 +30,10 @@ FEWEST_STEPS = 2  # of K for one block
 
 
 class SkinnyBase:
-    """Its result goes to a sink, whose `open` is called after the PDL wait and gives a `Write`."""
+    """Its result goes to a sink, whose `open` is called after the PDL wait and gives a `Write`.
+
+    Its `close` follows a thread's last write.
+    """
 
     def __init__(self, rows: int, early_weight: bool) -> None:
         self.rows, self.early_weight = rows, early_weight
@@ -95,6 +98,7 @@ class SkinnyBase:
         ring = tma.make_pipeline(allocator, [weights, inputs], WARPGROUP)
         sums = self.partial_sums(allocator, workspace)
         finish, stand_by, open_sink = sums.finish, sums.stand_by, sink.open
+        close_sink = sink.close
 
         if warp == WARPGROUP // WARP:
             self.load(ring, a, b, inputs, weights, tile * MMA_ROWS, first, steps)
@@ -106,6 +110,7 @@ class SkinnyBase:
             total = make_accumulator(make_mma(dtype, self.rows), MMA_ROWS, self.rows)
             multiply(ring, draining(self.stages), weights, inputs, total, steps)
             finish(total, write)
+            close_sink()
 
     @cute.jit
     def load(
@@ -155,6 +160,9 @@ class Output(NamedTuple):
 
     def open(self) -> Write:
         return partial(write_pair, self.out, self.bias)
+
+    def close(self) -> None:
+        """Plain stores need nothing more."""
 
 
 class Skinny(SkinnyBase):

@@ -3,17 +3,18 @@ name: tail_project
 entry: projection.py:Projection
 targets: sm_90a
 matrix:
-  protocol: [1]
+  protocol: [2]
   world: [2, 4, 8, 16]
   transport: [peers, multicast]
   early_weight: [false, true]   # true reads b before the PDL wait: no running kernel may write it
 defaults:
   early_weight: false
 tune:
+  clustered: [true, false]
   rows: [16, 64, 128]
 default_build:
   - world == 8 or (world < 8 and transport == 'peers')
-  - rows != 64
+  - rows == 128 or (rows == 16 and clustered)
 let: {latent: 3584, hidden: 7168}
 init: {rows: rows, early_weight: early_weight, transport: transport}
 dims:
@@ -26,7 +27,7 @@ args:
   shared:  {input: bf16, shape: [m, hidden // world]}
   mailbox: {inout: bf16, shape: [3, 1, capacity, hidden]}
   table:   {input: i64, shape: [world + 1]}
-  blocks:  {scalar: i32, value: sm_count}
+  blocks:  {scalar: i32, value: sm_count if clustered else 1}   # with 1, K is not split
   link:
     struct: builder.device.epochs:Link
     fields:

@@ -1,7 +1,7 @@
 # out = layernorm(x + residual) * weight + bias. The sum is normalised as stored in residual_out.
 name: layernorm
 entry: kernel.py:LayerNorm
-targets: [sm_80, sm_90a, sm_100a]
+targets: [sm_80, sm_90a, sm_100f, sm_120f]
 matrix:
   dtype: [bf16, f16, f32]
   # 0 is the general variant, which takes any width.
@@ -13,24 +13,28 @@ matrix:
 defaults:
   early_weight: false
 tune:
-  form: [narrow, wide, unaligned]   # the first that takes a call is the fastest
+  form: [narrow, wide, unaligned, one_block]   # the first that takes a call is the fastest
 where:
+  - form != 'one_block' or sm >= 90   # before that, no form has a cluster
   - hidden == 0 or form == ('narrow' if hidden <= narrow_limit else 'wide')
   - not early_weight or hidden == 0 or form == 'narrow'
+  - hidden <= wide_limit
 default_build:
   - hidden == 0
   - not early_weight or sm == 90
+  - form != 'unaligned' or sm != 120
 let:
-  unit: 1 if form == 'unaligned' else 128 // bits(dtype)
+  unit: 128 // bits(dtype) if form in ['narrow', 'wide'] else 1
   narrow_limit: 2**17 // bits(dtype)
-  wide_limit: 2**24 // bits(dtype) if sm >= 90 else 2**30   # what a cluster holds
+  # What a cluster holds.
+  wide_limit: 2**30 if sm < 90 else (2**22 if sm == 120 else 2**24) // bits(dtype)
   bytes: unit * bits(dtype) // 8
 init:
   early_weight: early_weight
   form: form
   # As measured best on an H100, where that is not the library's own choice.
   wide_block: >-
-    null if sm < 90
+    null if sm in [80, 120]
     else [256, 2, 1] if hidden == 2**18 and dtype == f32
     else null if fused or dtype == f32 or hidden < 2**16
     else [512, 2, 1] if hidden == 2**18 else [128, 4, 2]

@@ -1,7 +1,7 @@
 # out = rmsnorm(x + residual) * weight. The sum is normalised as it is stored in residual_out.
 name: rmsnorm
 entry: kernel.py:RMSNorm
-targets: [sm_80, sm_90a, sm_100a]
+targets: [sm_80, sm_90a, sm_100f, sm_120f]
 matrix:
   dtype: [bf16, f16, f32]
   # 0 is the general variant, which takes any width.
@@ -12,19 +12,23 @@ matrix:
 defaults:
   early_weight: false
 tune:
-  form: [narrow, wide, unaligned]   # the first that takes a call is the fastest
+  form: [narrow, wide, unaligned, one_block]   # the first that takes a call is the fastest
   threads: [256, 128]
 where:
+  - form != 'one_block' or sm >= 90   # before that, no form has a cluster
   - hidden == 0 or form == ('narrow' if hidden <= narrow_limit else 'wide')
   - not early_weight or hidden == 0 or form == 'narrow'
+  - hidden <= wide_limit
   - threads == 256 or 2048 <= hidden <= narrow_limit
 default_build:
-  - hidden == 0 or (hidden in [2048, 4096, 5120, 7168, 8192] and dtype != f32 and sm >= 90)
-  - not early_weight or sm == 90 or (sm > 90 and form == 'narrow')
+  - hidden == 0 or (hidden in [2048, 4096, 5120, 7168, 8192] and dtype != f32 and sm == 90)
+  - not early_weight or sm == 90 or (sm == 100 and form == 'narrow')
+  - form != 'unaligned' or sm != 120
 let:
-  unit: 1 if form == 'unaligned' else 128 // bits(dtype)
+  unit: 128 // bits(dtype) if form in ['narrow', 'wide'] else 1
   narrow_limit: 2**17 // bits(dtype)
-  wide_limit: 2**24 // bits(dtype) if sm >= 90 else 2**30   # what a cluster holds
+  # What a cluster holds.
+  wide_limit: 2**30 if sm < 90 else (2**22 if sm == 120 else 2**24) // bits(dtype)
   bytes: unit * bits(dtype) // 8
 init:
   threads: threads
@@ -32,7 +36,7 @@ init:
   form: form
   # As measured best on an H100, where that is not the library's own choice.
   wide_block: >-
-    null if fused or hidden != 2**18 or sm < 90
+    null if fused or hidden != 2**18 or sm in [80, 120]
     else [384, 6, 1] if dtype == f32 else [128, 4, 1]
 dims:
   m: {max: 2**31 - 1024}

@@ -1,35 +1,40 @@
 # out = softmax(x) along each row.
 name: softmax
 entry: kernel.py:Softmax
-targets: [sm_80, sm_90a, sm_100a]
+targets: [sm_80, sm_90a, sm_100f, sm_120f]
 matrix:
   dtype: [bf16, f16, f32]
   # 0 is the general variant, which takes any width.
   width: [256, 512, 768, 1024, 2048, 4096, 8192, 16384, 32000, 32768, 65536, 128256, 131072,
           151936, 262144, 0]
 tune:
-  form: [narrow, wide, unaligned]   # the first that takes a call is the fastest
+  form: [narrow, wide, unaligned, one_block]   # the first that takes a call is the fastest
   few_rows: [true, false]   # up to 16, which are faster in larger blocks
 where:
+  - form != 'one_block' or sm >= 90   # before that, no form has a cluster
   - width == 0 or form == ('narrow' if width <= narrow_limit else 'wide')
-  - not few_rows or (dtype != f32 and width >= 151936 and sm >= 90)
-default_build: width == 0 or (width in [32000, 128256, 151936, 262144] and sm == 90)
+  - width <= wide_limit
+  - not few_rows or (dtype != f32 and width >= 151936 and sm in [90, 100])
+default_build:
+  - width == 0 or (width in [32000, 128256, 151936, 262144] and sm == 90)
+  - form != 'unaligned' or sm != 120
 let:
-  unit: 1 if form == 'unaligned' else 128 // bits(dtype)
+  unit: 128 // bits(dtype) if form in ['narrow', 'wide'] else 1
   narrow_limit: 2**17 // bits(dtype)
-  wide_limit: 2**24 // bits(dtype) if sm >= 90 else 2**30   # what a cluster holds
+  # What a cluster holds.
+  wide_limit: 2**30 if sm < 90 else (2**22 if sm == 120 else 2**24) // bits(dtype)
   slots: ceil_div(width // unit, 16 * 256)   # that hold a row in the largest cluster's registers
 init:
   form: form
   # As measured best on an H100. A chunk that waits in shared memory is exponentiated twice, so
   # most shapes have one chunk.
   wide_block: >-
-    null if width == 0 else [256, 4, 1] if sm < 90
+    null if width == 0 else [256, 4, 1] if sm in [80, 120]
     else ([608, 2, 1] if width == 151936 else [512, 4, 1]) if few_rows
     else [256, 2 if slots == 1 else max(slots, 4), 1] if slots <= 8
     else [512, 5, 1] if width == 151936 else [256, 8, 3]
   # 64 exponentials for each thread would leave registers for two blocks on an SM, not three.
-  keeps: dtype == f32 or slots < 8 or few_rows or sm < 90
+  keeps: dtype == f32 or slots < 8 or few_rows or sm in [80, 120]
 dims:
   m: {max: 16 if few_rows else 2**31 - 1024}
   n:

@@ -1,10 +1,14 @@
 # dst = src, for matrices of any size whose rows start on 16-byte boundaries.
 name: tile_copy
 entry: kernel.py:TileCopy
-targets: [sm_90a, sm_100a]
+targets: [sm_90a, sm_100f, sm_120f]
 matrix:
   dtype: [bf16, f16, f32]
+tune:
+  cluster: [2, 1]
+where: cluster == 1 or sm != 120   # PTX advises against TMA's multicast there
 init:
+  cluster: cluster
   tile_rows: 64
   tile_columns: 2048 // bits(dtype)
 dims:

@@ -41,9 +41,10 @@ class _Exchange(Operation):
 
 class _Gather(_Exchange):
     def _start(self, kind: str, axes: dict[str, Any]) -> None:
-        self._collect = self._kernel(f"{kind}_collect", **axes)
         self._open_slots()
-        (self._send,) = self._senders((f"{kind}_send", axes))
+        self._send, self._collect = self._on_transport(
+            (f"{kind}_send", axes), (f"{kind}_collect", axes)
+        )
 
     def _gather(self, x: Any, out: Any, stream: Any) -> None:
         send = self._step(self._send, x=x, **self._buffers)
@@ -125,7 +126,7 @@ class AttentionMerge(_Exchange):
         self._to_base_2 = 1.0 if base_2 else math.log2(math.e)
         self._blocks = capacity * heads * -(-head_dim // _MERGE_COLUMNS)
         self._open_slots(levels=Region("f32", (_SLOTS, group.size, capacity, heads)))
-        self._senders()
+        self._on_transport()
 
     def __call__(
         self,

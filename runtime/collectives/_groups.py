@@ -8,6 +8,7 @@ from typing import Any, NamedTuple, Self
 from .._arguments.tensor import device_ordinal, unwrap_handle
 from .._cuda.contexts import Context, find_context
 from .._errors import CallError, listed
+from ._rendezvous import share_new_block
 
 SIZES = (2, 4, 8, 16)
 ALIGNMENT = 256
@@ -141,12 +142,7 @@ class TorchGroup(Group):
         super().__init__(rank, size, find_context(self._torch.cuda.current_device()))
 
     def _allocate(self, size: int) -> Memory:
-        symmetric: Any = importlib.import_module("torch.distributed._symmetric_memory")
-        if self._torch.__version__ < "2.11":
-            symmetric.enable_symm_mem_for_group(self._group.group_name)
-        device = self._torch.device("cuda", self._context.ordinal)
-        buffer = symmetric.empty(size, dtype=self._torch.uint8, device=device)
-        handle = symmetric.rendezvous(buffer, self._group)
+        buffer, handle = share_new_block(self._torch, self._group, self._context.ordinal, size)
         _owners.setdefault(id(self), [self]).extend((buffer, handle))
         offset = buffer.data_ptr() - handle.buffer_ptrs[self.rank]
         # Versions of torch differ on whether the multicast address counts a pooled buffer's offset.

@@ -48,10 +48,10 @@ class AllGather(Operation):
         super().__init__(bundle, group, capacity, **options)
         unit = FRAGMENT * group.size
         self._hidden = whole_number("AllGather: hidden", hidden, unit, _MOST_COLUMNS, unit)
-        self._copy = self._kernel("lamport_copy", sources=1, sentinel="half")
         self._open({"columns": mailbox(1, capacity, hidden)})
-        (self._publish,) = self._senders(
-            ("lamport_publish", {"world": group.size, "to": "columns"})
+        self._publish, self._copy = self._on_transport(
+            ("lamport_publish", {"world": group.size, "to": "columns"}),
+            ("lamport_copy", {"sources": 1, "sentinel": "half"}),
         )
 
     def __call__(self, x: Any, out: Any, *, stream: Any = None) -> None:
@@ -88,22 +88,21 @@ class _Reduction(Operation):
         limit = _ONE_SHOT_TOKENS[world] if one_shot_tokens is None else one_shot_tokens
         self._limit = min(whole_number(f"{name}: one_shot_tokens", limit, 0, 65535), capacity)
         extra = {"sentinel": "half"} if plain else {}
-        self._consume = self._kernel(self._CONSUMER, sources=world, **extra)
         regions = {"wholes": mailbox(world, max(self._limit, 1), hidden)}
-        senders: list[tuple[str, dict[str, Any]]] = [
-            ("lamport_publish", {"world": world, "to": "everyone"})
+        wanted: list[tuple[str, dict[str, Any]]] = [
+            ("lamport_publish", {"world": world, "to": "everyone"}),
+            (self._CONSUMER, {"sources": world, **extra}),
         ]
         if capacity > self._limit:
             self._scatter = self._kernel(
                 "lamport_publish", world=world, to="owners", transport="peers"
             )
-            self._finish = self._kernel(self._CONSUMER, sources=1, **extra)
             regions["shares"] = mailbox(world, capacity, hidden // world)
             regions["sums"] = mailbox(1, capacity, hidden)
             axes = {"world": world, "with_residual": self._RELAY_ADDS_RESIDUAL}
-            senders.append(("all_reduce_relay", axes))
+            wanted += [("all_reduce_relay", axes), (self._CONSUMER, {"sources": 1, **extra})]
         self._open(regions, settings=self._limit)
-        self._publish, *self._relay = self._senders(*senders)
+        self._publish, self._consume, *self._second_shot = self._on_transport(*wanted)
 
     def _reduce(self, x: Any, stream: Any, **rest: Any) -> None:
         out, (boxes, tables) = rest["out"], (self._workspace.tensors, self._workspace.tables)
@@ -121,23 +120,22 @@ class _Reduction(Operation):
             ]
             last, box = self._consume, boxes["wholes"]
         else:
-            shares, last, box = boxes["shares"], self._finish, boxes["sums"]
+            (relay, last), shares, box = self._second_shot, boxes["shares"], boxes["sums"]
             relayed = {"mailbox": shares, "sums": box, "table": tables["sums"]}
             steps = [
                 self._step(self._scatter, **given, mailbox=shares, table=tables["shares"]),
-                self._step(
-                    self._relay[0], like=out, residual=rest.pop("residual", None), **relayed
-                ),
+                self._step(relay, like=out, residual=rest.pop("residual", None), **relayed),
             ]
         steps.append(self._step(last, **rest, mailbox=box, ranks=self._group.size))
         self._run(steps, out, stream)
 
     def _pollers(self) -> list[Poller]:
         cluster = 1 if self._CONSUMER == "lamport_copy" else blocks_for(1, self._hidden)
-        found = [Poller(self._consume, blocks_for(self._limit, self._hidden), cluster)]
-        for relay in self._relay:
+        found = [Poller(self._consume, blocks_for(self._limit, self._hidden), cluster, self._limit)]
+        if self._second_shot:
+            (relay, finish), blocks = self._second_shot, blocks_for(self.capacity, self._hidden)
             found.append(Poller(relay, blocks_for(self.capacity, self._hidden // self._group.size)))
-            found.append(Poller(self._finish, blocks_for(self.capacity, self._hidden), cluster))
+            found.append(Poller(finish, blocks, cluster, self.capacity))
         return found
 
 

@@ -7,7 +7,7 @@ from typing import Any, NamedTuple, TypedDict
 from .._arguments.frameworks import current_stream_of, stream_handle
 from .._bundle import Bundle
 from .._errors import BundleError, CallError
-from .._kernel import Kernel
+from .._kernel import Kernel, dispatcher_of
 from ._groups import Group, whole_number
 from ._workspace import PROTOCOL, Region, Workspace
 
@@ -28,6 +28,7 @@ class Poller(NamedTuple):
     kernel: Kernel
     blocks: int  # at full capacity
     cluster: int = 1
+    lone_blocks: int = 0  # of the form that takes over where that cluster does not fit
 
 
 class Rehearsal:
@@ -85,7 +86,13 @@ class Operation:
             kernel = kernel.select(**axes)
         except CallError as error:
             raise BundleError(f"{self._name}: {error} {rebuild}, with --full.") from None
-        kernel.preload(self._group._context.ordinal)
+        context, variants = self._group._context, dispatcher_of(kernel).variants()
+        if not any(variant.target.runs_on(context.device.capability) for variant in variants):
+            raise BundleError(
+                f"{self._name}: the bundle has no {name} with {axes} for {context.device}. "
+                f"{rebuild}, with --full and a target that runs on this GPU."
+            )
+        kernel.preload(context.ordinal)
         return kernel
 
     def _open(
@@ -101,8 +108,11 @@ class Operation:
             "rank": self._group.rank,
         }
 
-    def _senders(self, *wanted: tuple[str, dict[str, Any]]) -> list[Kernel]:
-        """On multicast where both the machine and the bundle have it, unless the caller chose."""
+    def _on_transport(self, *wanted: tuple[str, dict[str, Any]]) -> list[Kernel]:
+        """On multicast where both the machine and the bundle have it, unless the caller chose.
+
+        A kernel that receives has the axis too, since what came by multicast needs a fence.
+        """
         chosen, possible = self._wanted_transport, self._workspace.has_multicast
         if chosen == "multicast" and not (possible and wanted):
             lacking = "this group has no multicast address" if wanted else "it sends to peers only"

@@ -11,11 +11,12 @@ from .._arguments.tensor import device_ordinal
 from .._bundle import Bundle
 from .._cuda.contexts import Context, find_context
 from .._errors import CallError
+from .._formats.family import StoredVariant
 from .._formats.interpreter import Launch
 from .._formats.plan import Function
-from .._kernel import dispatcher_of
+from .._kernel import Kernel, dispatcher_of
 from ._groups import ALIGNMENT, Group, Memory, check_size
-from ._operation import Operation, Rehearsal, Step
+from ._operation import Operation, Poller, Rehearsal, Step
 
 _NON_BLOCKING, _NO_TIMING = 1, 2
 # Kernels that poll may fill this much of the GPU. The rest is for those that they wait for.
@@ -130,13 +131,27 @@ def _resident_blocks(context: Context, function: Function, handle: Any, cluster:
         return int(cluster * cuda.call("cuOccupancyMaxActiveClusters", handle, config))
 
 
+def _loaded(kernel: Kernel, context: Context) -> list[tuple[StoredVariant, list[int]]]:
+    variants = dispatcher_of(kernel).variants()
+    return [(variant, handles) for variant in variants if (handles := context.loaded(variant))]
+
+
+def _form_that_runs(poller: Poller, context: Context) -> Poller:
+    if poller.cluster == 1:
+        return poller
+    clustered = poller.kernel.select(clustered=True)
+    if all(context.max_cluster(v) >= poller.cluster for v, _ in _loaded(clustered, context)):
+        return poller._replace(kernel=clustered)
+    return Poller(poller.kernel.select(clustered=False), poller.lone_blocks)
+
+
 def _refuse_unless_resident(operation: Operation, context: Context, size: int) -> None:
     as_function = context.cuda.api.CUfunction
-    for kernel, blocks, cluster in operation._pollers():
+    for poller in operation._pollers():
+        kernel, blocks, cluster, _ = _form_that_runs(poller, context)
         resident = min(
             _resident_blocks(context, variant.plan.functions[0], as_function(handles[0]), cluster)
-            for variant in dispatcher_of(kernel).variants()
-            if (handles := context.loaded(variant))
+            for variant, handles in _loaded(kernel, context)
         )
         if size * blocks > (room := int(_MOST_POLLING * resident)):
             raise CallError(

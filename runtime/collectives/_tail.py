@@ -6,6 +6,7 @@ from typing import Any, Unpack
 
 from .._arguments.tensor import Tensor
 from .._bundle import Bundle
+from .._errors import DeviceError
 from ._groups import Group, whole_number
 from ._lamport import EMPTY_WORD, blocks_for, mailbox
 from ._operation import Operation, Options, Poller, Step
@@ -14,6 +15,7 @@ from ._workspace import Region
 LATENT, HIDDEN, MOST_TOKENS = 3584, 7168, 128
 _CLUSTER, _MOST_CLUSTERS = 7, 32  # of the first kernel, for each of its two parts
 _SENDS, _POLLS = 1, 2
+_HOPPER = (9, 0)
 
 
 class LatentTail(Operation):
@@ -30,8 +32,12 @@ class LatentTail(Operation):
     ) -> None:
         super().__init__(bundle, group, capacity, **options)
         whole_number("LatentTail: capacity", capacity, 1, MOST_TOKENS)
+        if (device := group._context.device).capability != _HOPPER:
+            raise DeviceError(
+                f"LatentTail: its projection needs Hopper's WGMMA, which {device} lacks. Use "
+                "AllReduce with your framework's norm and GEMM there."
+            )
         world, share = group.size, HIDDEN // group.size
-        self._copy = self._kernel("lamport_copy", sources=1, sentinel="word")
         self._open(
             {
                 "routed": mailbox(world, capacity, LATENT, EMPTY_WORD),
@@ -41,9 +47,10 @@ class LatentTail(Operation):
                 "scattered": Region("bf16", (capacity, share)),
             }
         )
-        self._collect, self._project = self._senders(
+        self._collect, self._project, self._copy = self._on_transport(
             ("tail_collect", {"world": world}),
             ("tail_project", {"world": world, "early_weight": early_weight}),
+            ("lamport_copy", {"sources": 1, "sentinel": "word"}),
         )
         self._scratch: dict[int, list[Tensor]] = {}
 
@@ -92,7 +99,8 @@ class LatentTail(Operation):
     def _pollers(self) -> list[Poller]:
         # Of the shared part's cluster, only the blocks that span this rank's columns poll.
         blocks = _CLUSTER + math.ceil(_CLUSTER * HIDDEN / (self._group.size * LATENT))
+        clusters = min(self.capacity, _MOST_CLUSTERS)
         return [
-            Poller(self._collect, min(self.capacity, _MOST_CLUSTERS) * blocks, _CLUSTER),
+            Poller(self._collect, clusters * blocks, _CLUSTER, 2 * clusters),
             Poller(self._copy, blocks_for(self.capacity, HIDDEN)),
         ]

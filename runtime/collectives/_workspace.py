@@ -1,12 +1,13 @@
 """One operation's symmetric memory, and the word through which its kernels report a missing rank.
 
-It holds the state, a fingerprint of the layout, a table of addresses for each region, and the
+It holds the state, what the ranks have agreed on, a table of addresses for each region, and the
 regions. Kernels get each part as a tensor, so their specs check the layout on every call.
 """
 
 import ctypes
 import hashlib
 import math
+import secrets
 import struct
 from collections.abc import Mapping
 from typing import Any, NamedTuple
@@ -16,8 +17,9 @@ from .._errors import CallError, Error, listed
 from .._formats.dtypes import DTYPES
 from ._groups import ALIGNMENT, Group
 
-PROTOCOL = 1
-_STATE_BYTES = _FINGERPRINT_BYTES = 16
+PROTOCOL = 2
+_DIGEST_BYTES = 16
+_SHARE_AT, _AGREEMENT_AT = 16, 32  # after the state
 _QUIET = bytes(4 * 16)  # the alarm, with a word for each rank
 _MAPPED_EVERYWHERE = 3  # portable, and mapped into the device
 
@@ -39,6 +41,10 @@ class Region(NamedTuple):
     def size(self) -> int:
         size = math.prod(self.shape) * DTYPES[self.dtype].bits // 8
         return -(-size // ALIGNMENT) * ALIGNMENT
+
+
+def _digest(content: bytes) -> bytes:
+    return hashlib.sha256(content).digest()[:_DIGEST_BYTES]
 
 
 class Workspace:
@@ -69,17 +75,17 @@ class Workspace:
         self._missing = (ctypes.c_char * len(_QUIET)).from_address(int(host))
         self.alarm = int(self._call("cuMemHostGetDevicePointer", host, 0))
         layout = repr((PROTOCOL, name, settings, list(regions.items())))
-        self._fingerprint = hashlib.sha256(layout.encode()).digest()[:_FINGERPRINT_BYTES]
+        self._fingerprint = _digest(layout.encode())
         self.reset()
         if group._ranks_start_together:
-            self._compare_layouts()
+            self._agree_with_peers()
 
     def _call(self, function: str, *args: Any) -> Any:
         with self._group._context.made_current():
             return self._group._context.cuda.call(function, *args, doing=self._name)
 
     def _header(self) -> bytes:
-        parts = [struct.pack("<I12x", self._first_number) + self._fingerprint]
+        parts = [struct.pack("<I", self._first_number)]
         addresses, multicast = self._memory
         for offset in self._offsets.values():
             table = [base + offset for base in addresses] + [multicast and multicast + offset]
@@ -95,13 +101,32 @@ class Workspace:
         self._missing.raw, self.out_of_step = _QUIET, False
         self._group._meet()
 
-    def _compare_layouts(self) -> None:
-        found, differing = ctypes.create_string_buffer(_FINGERPRINT_BYTES), []
-        for rank, base in enumerate(self._memory.addresses):
-            self._call("cuMemcpyDtoH", ctypes.addressof(found), base + _STATE_BYTES, len(found))
-            if found.raw != self._fingerprint:
-                differing.append(rank)
-        if differing:
+    def _exchange(self, offset: int, own: bytes) -> list[bytes]:
+        """Each rank's bytes, as this rank finds them. It writes only to its own memory."""
+        held, found = ctypes.create_string_buffer(own, len(own)), []
+        self._call("cuMemcpyHtoD", self._base + offset, ctypes.addressof(held), len(own))
+        self._group._meet()
+        for base in self._memory.addresses:
+            self._call("cuMemcpyDtoH", ctypes.addressof(held), base + offset, len(own))
+            found.append(held.raw)
+        return found
+
+    def _agree_with_peers(self) -> None:
+        """The nonce is made of a random share from each rank, so no earlier block can hold it.
+
+        Nothing is raised before the last exchange, which would leave the other ranks waiting.
+        """
+        shares = self._exchange(_SHARE_AT, secrets.token_bytes(_DIGEST_BYTES))
+        nonce = _digest(b"".join(shares))
+        found = self._exchange(_AGREEMENT_AT, nonce + self._fingerprint)
+        if stale := [rank for rank, own in enumerate(found) if not own.startswith(nonce)]:
+            raise CallError(
+                f"{self._name}: rank {self._group.rank} and rank {listed(stale, 16)} do not see "
+                "the same workspaces: an address leads to an earlier block, or to another rank's. "
+                "Make a new group over fresh memory, with the addresses in the order of the ranks, "
+                "and make the same operations in the same order on every rank."
+            )
+        if differing := [n for n, own in enumerate(found) if not own.endswith(self._fingerprint)]:
             raise CallError(
                 f"{self._name}: rank {listed(differing, 16)} made this operation differently "
                 f"from rank {self._group.rank}. Make the same operations, with the same arguments "

@@ -7,7 +7,7 @@ matrix:
   world: [2, 4, 8, 16]
   transport: [peers, multicast]
   dtype: [bf16, f16, f8e4m3]
-where: transport == 'peers' or sm != 120
+where: transport == 'peers' or sm < 120
 default_build: [sm == 90, world <= 8, transport == 'peers' or world == 8, dtype == bf16]
 init: {transport: transport}
 dims:
@@ -43,7 +43,7 @@ matrix:
   world: [2, 4, 8, 16]
   transport: [peers, multicast]
   dtype: [bf16, f16, f8e4m3]
-where: transport == 'peers' or sm != 120
+where: transport == 'peers' or sm < 120
 default_build: [sm == 90, world <= 8, transport == 'peers' or world == 8, dtype == bf16]
 dims:
   t: {min: 0}
@@ -79,7 +79,7 @@ matrix:
   world: [2, 4, 8, 16]
   transport: [peers, multicast]
   dtype: [bf16, f16, f8e4m3]
-where: transport == 'peers' or sm != 120
+where: transport == 'peers' or sm < 120
 default_build: [sm == 90, world <= 8, transport == 'peers' or world == 8, dtype == bf16]
 init: {transport: transport}
 dims:
@@ -114,7 +114,7 @@ matrix:
   world: [2, 4, 8, 16]
   transport: [peers, multicast]
   dtype: [bf16, f16, f8e4m3]
-where: transport == 'peers' or sm != 120
+where: transport == 'peers' or sm < 120
 default_build: [sm == 90, world <= 8, transport == 'peers' or world == 8, dtype == bf16]
 dims:
   t: {min: 0, multiple_of: world}

@@ -14,7 +14,7 @@ let:
   weights_dtype: routing[0]
   with_shared: routing[1]
 where:
-  - transport == 'peers' or sm != 120
+  - transport == 'peers' or sm < 120
   - not (routed and to == 'columns')
   - to != 'owners' or transport == 'peers'
 default_build: [sm == 90, world <= 8, transport == 'peers' or world == 8]
@@ -62,7 +62,7 @@ matrix:
   transport: [peers, multicast]
   sentinel: [half, word]
 where:
-  - transport == 'peers' or sm != 120
+  - transport == 'peers' or sm < 120
   - sources == 1 or sentinel == 'half'
 default_build: [sm == 90, sources <= 8, transport == 'peers' or sources == 1 or sources == 8]
 init: {sentinel: sentinel, transport: transport}
@@ -93,7 +93,7 @@ matrix:
   world: [2, 4, 8, 16]
   transport: [peers, multicast]
   with_residual: [false, true]
-where: transport == 'peers' or sm != 120
+where: transport == 'peers' or sm < 120
 default_build: [sm == 90, world <= 8, transport == 'peers' or world == 8]
 init: {transport: transport}
 dims:
@@ -127,7 +127,7 @@ matrix:
   transport: [peers, multicast]
 tune:
   clustered: [true, false]
-where: transport == 'peers' or sm != 120
+where: transport == 'peers' or sm < 120
 default_build: [sm == 90, sources <= 8, transport == 'peers' or sources == 1 or sources == 8]
 dims:
   m: {min: 0, max: 65535}
@@ -139,9 +139,9 @@ args:
     struct: consume.py:Residual
     fields:
       residual:     {input: bf16, shape: [m, n], strides: [_, 1], if: sources > 1}
-      residual_out: {output: bf16, shape: [m, n], strides: [_, 1]}
+      residual_out: {output: bf16, shape: [m, n], strides: [_, 1], in_place: [residual]}
   weight:        {input: bf16, shape: [n]}
-  out:           {output: bf16, shape: [m, n], strides: [_, 1]}
+  out:           {output: bf16, shape: [m, n], strides: [_, 1], in_place: [residual]}
   eps:           {scalar: f32, min: 0}
   weight_offset: {scalar: f32, default: 0}
   mailbox:       {inout: bf16, shape: [3, sources, capacity, n]}
@@ -167,7 +167,7 @@ matrix:
   transport: [peers, multicast]
 tune:
   clustered: [true, false]
-where: transport == 'peers' or sm != 120
+where: transport == 'peers' or sm < 120
 default_build: [sm == 90, sources <= 8, transport == 'peers' or sources == 1 or sources == 8]
 dims:
   m: {min: 0, max: 65535}
@@ -182,7 +182,7 @@ args:
       post:        {input: f32, shape: [m, 4], strides: [_, 1]}
       comb:        {input: f32, shape: [m, 4, 4], strides: [_, 4, 1]}
       pre:         {input: f32, shape: [m, 4], strides: [_, 1]}
-      streams_out: {output: bf16, shape: [m, 4, n], strides: [_, _, 1]}
+      streams_out: {output: bf16, shape: [m, 4, n], strides: [_, _, 1], in_place: [streams]}
   weight:        {input: bf16, shape: [n]}
   out:           {output: bf16, shape: [m, n], strides: [_, 1]}
   eps:           {scalar: f32, min: 0}

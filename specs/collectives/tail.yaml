@@ -8,7 +8,7 @@ matrix:
   transport: [peers, multicast]
 tune:
   clustered: [true, false]
-where: transport == 'peers' or sm != 120
+where: transport == 'peers' or sm < 120
 default_build: [sm == 90, world == 8 or (world < 8 and transport == 'peers')]
 let: {latent: 3584, hidden: 7168}
 init: {transport: transport, clustered: clustered}

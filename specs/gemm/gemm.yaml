@@ -1,7 +1,7 @@
 # out = a @ b.T + bias, as torch.nn.functional.linear computes it.
 name: gemm
 entry: forms.py:choose
-targets: sm_90a
+targets: sm_90a   # No other GPU has WGMMA, so no other target builds.
 matrix:
   dtype: [bf16, f16]
   biased: [false, true]
@@ -28,7 +28,11 @@ args:
   bias: {input: dtype, shape: [n], if: biased}
   blocks:
     scalar: i32
-    value: sm_count if skinny else active_clusters(cluster[0] * cluster[1])
+    # A skinny tile gets no more blocks than the largest cluster that fits.
+    value: >-
+      min(sm_count, ceil_div(n, 64) * (8 if active_clusters(8) > 0 else 4 if active_clusters(4) > 0
+      else 2 if active_clusters(2) > 0 else 1))
+      if skinny else active_clusters(cluster[0] * cluster[1])
   stream: stream
 when:
   - not skinny or m <= tile[0]

@@ -1,7 +1,7 @@
 # The skinny gemm for a small n and a long k, which it splits over the whole GPU.
 name: gemm_split_k
 entry: skinny.py:SplitK
-targets: sm_90a
+targets: sm_90a   # No other GPU has WGMMA, so no other target builds.
 matrix:
   dtype: [bf16, f16]
   biased: [false, true]

@@ -1,7 +1,7 @@
 # out[rows of group g] = a[rows of group g] @ b[g].T, where offsets[g] is the end of those rows.
 name: grouped_gemm
 entry: tiled.py:Grouped
-targets: sm_90a
+targets: sm_90a   # No other GPU has WGMMA, so no other target builds.
 matrix:
   dtype: [bf16, f16]
   gathered: [false, true]       # row i of the product is then made from a[indices[i]]

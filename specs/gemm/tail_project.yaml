@@ -1,7 +1,7 @@
 # The latent MoE tail's up-projection: adds the shared part, and publishes this rank's columns.
 name: tail_project
 entry: projection.py:Projection
-targets: sm_90a
+targets: sm_90a   # No other GPU has WGMMA, so no other target builds.
 matrix:
   protocol: [2]
   world: [2, 4, 8, 16]
@@ -10,11 +10,10 @@ matrix:
 defaults:
   early_weight: false
 tune:
-  clustered: [true, false]
   rows: [16, 64, 128]
 default_build:
   - world == 8 or (world < 8 and transport == 'peers')
-  - rows == 128 or (rows == 16 and clustered)
+  - rows != 64
 let: {latent: 3584, hidden: 7168}
 init: {rows: rows, early_weight: early_weight, transport: transport}
 dims:
@@ -27,7 +26,12 @@ args:
   shared:  {input: bf16, shape: [m, hidden // world]}
   mailbox: {inout: bf16, shape: [3, 1, capacity, hidden]}
   table:   {input: i64, shape: [world + 1]}
-  blocks:  {scalar: i32, value: sm_count if clustered else 1}   # with 1, K is not split
+  blocks:
+    scalar: i32
+    # A tile gets no more blocks than the largest cluster that fits.
+    value: >-
+      min(sm_count, hidden // world // 64 * (8 if active_clusters(8) > 0
+      else 4 if active_clusters(4) > 0 else 2 if active_clusters(2) > 0 else 1))
   link:
     struct: builder.device.epochs:Link
     fields:

@@ -22,19 +22,20 @@ where:
 default_build:
   - hidden == 0
   - not early_weight or sm == 90
-  - form != 'unaligned' or sm != 120
+  - form != 'unaligned' or sm < 120
 let:
   unit: 128 // bits(dtype) if form in ['narrow', 'wide'] else 1
   narrow_limit: 2**17 // bits(dtype)
+  like_h100: 90 <= sm < 120   # in its clusters and shared memory
   # What a cluster holds.
-  wide_limit: 2**30 if sm < 90 else (2**22 if sm == 120 else 2**24) // bits(dtype)
+  wide_limit: 2**30 if sm < 90 else (2**24 if like_h100 else 2**22) // bits(dtype)
   bytes: unit * bits(dtype) // 8
 init:
   early_weight: early_weight
   form: form
   # As measured best on an H100, where that is not the library's own choice.
   wide_block: >-
-    null if sm in [80, 120]
+    null if not like_h100
     else [256, 2, 1] if hidden == 2**18 and dtype == f32
     else null if fused or dtype == f32 or hidden < 2**16
     else [512, 2, 1] if hidden == 2**18 else [128, 4, 2]
@@ -48,12 +49,13 @@ dims:
   residual_pitch: *pitch
   residual_out_pitch: *pitch
 x-rows: &rows {shape: [m, &width hidden if hidden else n], align: bytes, large: true}
+# In every form an element has one thread, which reads it before it writes there.
 args:
   x:            {input: dtype, strides: [x_pitch, 1], <<: *rows}
   weight:       {input: dtype, shape: [*width], align: bytes}
-  out:          {output: dtype, strides: [out_pitch, 1], <<: *rows}
+  out:          {output: dtype, strides: [out_pitch, 1], <<: *rows, in_place: &inputs [x, residual]}
   bias:         {input: dtype, shape: [*width], align: bytes, if: biased}
   residual:     {input: dtype, strides: [residual_pitch, 1], <<: *rows, if: fused}
-  residual_out: {output: dtype, strides: [residual_out_pitch, 1], <<: *rows, if: fused}
+  residual_out: {output: dtype, strides: [residual_out_pitch, 1], <<: *rows, if: fused, in_place: *inputs}
   eps:          {scalar: f32, default: 1e-5, min: 0}
   stream:       stream

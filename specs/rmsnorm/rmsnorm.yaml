@@ -23,12 +23,13 @@ where:
 default_build:
   - hidden == 0 or (hidden in [2048, 4096, 5120, 7168, 8192] and dtype != f32 and sm == 90)
   - not early_weight or sm == 90 or (sm == 100 and form == 'narrow')
-  - form != 'unaligned' or sm != 120
+  - form != 'unaligned' or sm < 120
 let:
   unit: 128 // bits(dtype) if form in ['narrow', 'wide'] else 1
   narrow_limit: 2**17 // bits(dtype)
+  like_h100: 90 <= sm < 120   # in its clusters and shared memory
   # What a cluster holds.
-  wide_limit: 2**30 if sm < 90 else (2**22 if sm == 120 else 2**24) // bits(dtype)
+  wide_limit: 2**30 if sm < 90 else (2**24 if like_h100 else 2**22) // bits(dtype)
   bytes: unit * bits(dtype) // 8
 init:
   threads: threads
@@ -36,7 +37,7 @@ init:
   form: form
   # As measured best on an H100, where that is not the library's own choice.
   wide_block: >-
-    null if fused or hidden != 2**18 or sm in [80, 120]
+    null if fused or hidden != 2**18 or not like_h100
     else [384, 6, 1] if dtype == f32 else [128, 4, 1]
 dims:
   m: {max: 2**31 - 1024}
@@ -48,11 +49,12 @@ dims:
   residual_pitch: *pitch
   residual_out_pitch: *pitch
 x-rows: &rows {shape: [m, &width hidden if hidden else n], align: bytes, large: true}
+# In every form an element has one thread, which reads it before it writes there.
 args:
   x:            {input: dtype, strides: [x_pitch, 1], <<: *rows}
   weight:       {input: dtype, shape: [*width], align: bytes}
-  out:          {output: dtype, strides: [out_pitch, 1], <<: *rows}
+  out:          {output: dtype, strides: [out_pitch, 1], <<: *rows, in_place: &inputs [x, residual]}
   residual:     {input: dtype, strides: [residual_pitch, 1], <<: *rows, if: fused}
-  residual_out: {output: dtype, strides: [residual_out_pitch, 1], <<: *rows, if: fused}
+  residual_out: {output: dtype, strides: [residual_out_pitch, 1], <<: *rows, if: fused, in_place: *inputs}
   eps:          {scalar: f32, default: 1e-6, min: 0}
   stream:       stream

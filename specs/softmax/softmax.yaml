@@ -14,27 +14,28 @@ where:
   - form != 'one_block' or sm >= 90   # before that, no form has a cluster
   - width == 0 or form == ('narrow' if width <= narrow_limit else 'wide')
   - width <= wide_limit
-  - not few_rows or (dtype != f32 and width >= 151936 and sm in [90, 100])
+  - not few_rows or (dtype != f32 and width >= 151936 and like_h100)
 default_build:
   - width == 0 or (width in [32000, 128256, 151936, 262144] and sm == 90)
-  - form != 'unaligned' or sm != 120
+  - form != 'unaligned' or sm < 120
 let:
   unit: 128 // bits(dtype) if form in ['narrow', 'wide'] else 1
   narrow_limit: 2**17 // bits(dtype)
+  like_h100: 90 <= sm < 120   # in its clusters and shared memory
   # What a cluster holds.
-  wide_limit: 2**30 if sm < 90 else (2**22 if sm == 120 else 2**24) // bits(dtype)
+  wide_limit: 2**30 if sm < 90 else (2**24 if like_h100 else 2**22) // bits(dtype)
   slots: ceil_div(width // unit, 16 * 256)   # that hold a row in the largest cluster's registers
 init:
   form: form
   # As measured best on an H100. A chunk that waits in shared memory is exponentiated twice, so
   # most shapes have one chunk.
   wide_block: >-
-    null if width == 0 else [256, 4, 1] if sm in [80, 120]
+    null if width == 0 else [256, 4, 1] if not like_h100
     else ([608, 2, 1] if width == 151936 else [512, 4, 1]) if few_rows
     else [256, 2 if slots == 1 else max(slots, 4), 1] if slots <= 8
     else [512, 5, 1] if width == 151936 else [256, 8, 3]
   # 64 exponentials for each thread would leave registers for two blocks on an SM, not three.
-  keeps: dtype == f32 or slots < 8 or few_rows or sm in [80, 120]
+  keeps: dtype == f32 or slots < 8 or few_rows or not like_h100
 dims:
   m: {max: 16 if few_rows else 2**31 - 1024}
   n:
@@ -48,5 +49,5 @@ x-rows: &rows
   large: true
 args:
   x:      {input: dtype, strides: [x_pitch, 1], <<: *rows}
-  out:    {output: dtype, strides: [out_pitch, 1], <<: *rows}
+  out:    {output: dtype, strides: [out_pitch, 1], <<: *rows, in_place: [x]}
   stream: stream

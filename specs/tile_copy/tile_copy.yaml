@@ -6,7 +6,7 @@ matrix:
   dtype: [bf16, f16, f32]
 tune:
   cluster: [2, 1]
-where: cluster == 1 or sm != 120   # PTX advises against TMA's multicast there
+where: cluster == 1 or sm < 120   # PTX advises against TMA's multicast there
 init:
   cluster: cluster
   tile_rows: 64
@@ -16,7 +16,7 @@ dims:
   n: {}
 args:
   src:    {input: dtype, shape: [m, n], strides: [_, 1], large: true}
-  dst:    {output: dtype, shape: [m, n], strides: [_, 1], large: true}
+  dst:    {output: dtype, shape: [m, n], strides: [_, 1], large: true, in_place: [src]}
   stream: stream
 # TMA stores whole 16-byte units, and the grid's second axis ends at 65,535.
 when: n * bits(dtype) % 128 == 0 and n <= 65535 * (2048 // bits(dtype))

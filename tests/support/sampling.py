@@ -7,7 +7,7 @@ import yaml
 from tests.support.commands import ROOT
 
 # The row kernels keep every form, with another dtype on each target.
-ROW_DTYPES = {80: "f32", 90: "bf16", 100: "f16"}
+ROW_DTYPES = {80: "f32", 90: "bf16", 100: "f16", 120: "bf16"}
 _ROWS = " or ".join(f"(sm == {sm} and dtype == {dtype})" for sm, dtype in ROW_DTYPES.items())
 _CONDITIONS = {
     "rmsnorm": [

@@ -14,7 +14,7 @@ args:
   labels:       {input: i64, shape: [m], param: mTarget}
   loss:         {output: f32, shape: [m], align: 4, param: mLoss}
   lse:          {output: f32, shape: [m], align: 4, param: mLSE}
-  dlogits:      {output: dtype, shape: [m, classes], strides: [_, 1], if: gradient, param: mdX}
+  dlogits:      {output: dtype, shape: [m, classes], strides: [_, 1], if: gradient, param: mdX, in_place: [logits]}
   ignore_index: {scalar: i32, default: -100}
   mTargetLogit: none
   mWeight:      none

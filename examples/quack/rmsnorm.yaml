@@ -12,7 +12,7 @@ dims:
 args:
   x:      {input: dtype, shape: [m, hidden], strides: [_, 1], param: mX}
   weight: {input: f32, shape: [hidden], param: mW}
-  out:    {output: dtype, shape: [m, hidden], strides: [_, 1], param: mO}
+  out:    {output: dtype, shape: [m, hidden], strides: [_, 1], param: mO, in_place: [x]}
   rstd:   {output: f32, shape: [m], align: 4, if: training, param: mRstd}
   eps:    {scalar: f32, default: 1e-6}
   mB:     none

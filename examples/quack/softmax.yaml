@@ -10,5 +10,5 @@ dims:
   m: {}
 args:
   x:      {input: dtype, shape: [m, n], strides: [_, 1], param: mX}
-  out:    {output: dtype, shape: [m, n], strides: [_, 1], param: mO}
+  out:    {output: dtype, shape: [m, n], strides: [_, 1], param: mO, in_place: [x]}
   stream: stream

@@ -7,6 +7,7 @@ from pathlib import Path
 
 import pytest
 
+import runtime
 from tests.support.commands import ROOT
 
 BUNDLES = Path(os.environ.get("CUBINET_GPU_BUNDLES", ROOT / "build/gpu"))
@@ -52,6 +53,13 @@ def shipped_bundle(prebuilt):
 @pytest.fixture(scope="session")
 def probe_bundle(prebuilt):
     return prebuilt("probes")
+
+
+@pytest.fixture
+def capped(prebuilt, monkeypatch, max_cluster):
+    """The default build, as on a GPU whose clusters end at the test's `max_cluster` blocks."""
+    monkeypatch.setenv("CUBINET_MAX_CLUSTER", str(max_cluster))
+    return runtime.load(prebuilt("default"))
 
 
 @pytest.fixture(autouse=True)

@@ -67,5 +67,7 @@ if __name__ == "__main__":
     with collectives.TorchGroup() as group:
         transports = {name: check_operation(bundle, group, make()) for name, make in CASES.items()}
         check_failures(bundle, group)
+    with collectives.TorchGroup() as group:  # Its blocks may be those that were just freed.
+        check_operation(bundle, group, CASES["norm"]())
     print(f"rank {group.rank} is right: {transports}\n", end="")
     distributed.destroy_process_group()

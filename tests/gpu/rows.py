@@ -6,6 +6,9 @@ from tests.gpu.support import DTYPES, Guarded, assert_within, poisoned, random
 
 NAMES = ["rmsnorm", "layernorm", "softmax", "cross_entropy"]
 EPS = 1e-2
+# For each form: one chunk and several, and one block and a cluster.
+FEW_WIDTHS = {"narrow": [24, 1032], "wide": [1032, 40_008, 300_008]}
+FEW_WIDTHS |= dict.fromkeys(("unaligned", "one_block"), (255, 40_001))
 
 
 def check_norm(kernel, params, x, out, total):

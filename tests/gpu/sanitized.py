@@ -5,10 +5,9 @@ import sys
 import torch
 
 import runtime
-from tests.gpu import gemms, rows
+from tests.gpu import collective_runs, gemms, rows
+from tests.gpu.collective_cases import CASES
 from tests.gpu.support import DTYPES, poisoned, random, variants_of
-
-WIDTHS = {"narrow": [24, 1032], "wide": [1032, 40_008, 300_008], "unaligned": [255, 40_001]}
 
 
 def row_kernels(bundle):
@@ -16,8 +15,7 @@ def row_kernels(bundle):
         for params, kernel in variants_of(bundle[name], dtype="bf16"):
             if params.get("early_weight") or params.get("biased") is False:
                 continue
-            widths = WIDTHS[params["form"]]
-            for width in rows.widths_for(params, widths):
+            for width in rows.widths_for(params, rows.FEW_WIDTHS[params["form"]]):
                 x, out, total = (random(3, width, dtype=DTYPES["bf16"]) for _ in range(3))
                 rows.check(kernel, params, x, out, total)
 
@@ -37,6 +35,16 @@ def tile_copy(bundle):
         source = random(70, 264, dtype=DTYPES[params["dtype"]])
         kernel(source, copied := torch.empty_like(source))
         assert torch.equal(copied, source)
+
+
+def collectives(bundle):
+    """In phases: the sanitizer runs one kernel at a time, so none may wait for a later one."""
+    for make in CASES.values():
+        case = make()
+        shots = {"one_shot_tokens": 2} if case.kind.__name__.startswith("AllReduce") else {}
+        with collective_runs.simulated(bundle, case, 2, 3, **shots) as operation:
+            for m in (2, 3):
+                collective_runs.call_and_check(operation, case, m)
 
 
 def overrun(bundle):

@@ -25,7 +25,7 @@ def bundle(shipped_bundle):
 @each_kernel
 def test_every_variant_matches_float64(bundle, name):
     for params, kernel in variants_of(bundle[name]):
-        widths = ODD_WIDTHS if params["form"] == "unaligned" else ALIGNED_WIDTHS
+        widths = ALIGNED_WIDTHS if params["form"] in ("narrow", "wide") else ODD_WIDTHS
         counts = (3, 16 if params.get("few_rows") else 17)
         for width in rows.widths_for(params, widths):
             for count in (*counts, 67, 131) if width in (1000, 1001, 8200, 100_000) else counts:

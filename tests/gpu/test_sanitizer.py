@@ -37,8 +37,18 @@ def sanitized(tool, bundle, *jobs):
 
 
 @pytest.mark.parametrize("tool", ["memcheck", "racecheck", "synccheck"])
-@pytest.mark.parametrize("job", ["row_kernels", "gemm_kernels", "tile_copy"])
-def test_no_error_is_found(shipped_bundle, tool, job):
+@pytest.mark.parametrize(
+    ("job", "max_cluster"),
+    [
+        ("row_kernels", 16),
+        ("gemm_kernels", 16),
+        ("tile_copy", 16),
+        ("collectives", 16),
+        ("collectives", 1),
+    ],
+)
+def test_no_error_is_found(shipped_bundle, monkeypatch, tool, job, max_cluster):
+    monkeypatch.setenv("CUBINET_MAX_CLUSTER", str(max_cluster))
     result = sanitized(tool, shipped_bundle, job)
     assert result.returncode == 0, result.stdout[:3000] + result.stderr[-2000:]
 

@@ -41,7 +41,7 @@ def build(name, out):
             source.write(f"\nfrom builder.device import epochs, lamport, pdl\n{PATCHES[name]}\n")
         conditions = {
             "lamport_publish": f"world == {world} and transport == 'peers' and not routed",
-            consumer: f"sources == {world}",
+            consumer: f"sources == {world} and transport == 'peers'",
         }
         specs = [
             spec | {"default_build": conditions[spec["name"]], "pdl_without_wait": True}

@@ -4,8 +4,10 @@ import shutil
 
 import yaml
 
+from tests.support.arrays import raw
 from tests.support.commands import ROOT
 
+ROW_KERNELS = ["rmsnorm", "layernorm", "softmax", "cross_entropy"]
 # The row kernels keep every form, with another dtype on each target.
 ROW_DTYPES = {80: "f32", 90: "bf16", 100: "f16", 120: "bf16"}
 _ROWS = " or ".join(f"(sm == {sm} and dtype == {dtype})" for sm, dtype in ROW_DTYPES.items())
@@ -22,6 +24,12 @@ _CONDITIONS = {
     "grouped_gemm": ["dtype == bf16"],
     "tail_project": ["world == 4"],
 }
+
+
+def row_arguments(name, dtype, m, n):
+    if name == "cross_entropy":
+        return raw(dtype, m, n), raw("i64", m), raw("f32", m)
+    return raw(dtype, m, n), *([raw(dtype, n)] if "norm" in name else []), raw(dtype, m, n)
 
 
 def narrow_default_build(specs):

@@ -11,10 +11,9 @@ import runtime
 from tests.support.arrays import raw
 from tests.support.commands import ROOT, run_builder, write_files
 from tests.support.docs import code_blocks
-from tests.support.sampling import ROW_DTYPES
+from tests.support.sampling import ROW_DTYPES, ROW_KERNELS, row_arguments
 
 H100 = runtime.Device("sm_90", sm_count=132)
-ROW_KERNELS = ["rmsnorm", "layernorm", "softmax", "cross_entropy"]
 LIBRARY = sorted((ROOT / "builder/device").glob("[a-z]*.py"))
 
 
@@ -23,27 +22,33 @@ def bundle(sampled_bundle):
     return runtime.load(sampled_bundle)
 
 
-def row_arguments(name, dtype, m, n):
-    if name == "cross_entropy":
-        return raw(dtype, m, n), raw("i64", m), raw("f32", m)
-    return raw(dtype, m, n), *([raw(dtype, n)] if "norm" in name else []), raw(dtype, m, n)
-
-
 def test_the_default_build_has_general_variants_for_each_target_and_dtype():
     report = json.loads(run_builder("check", ROOT / "specs", "--json").stdout)
     variants = {kernel["name"]: kernel["variants"] for kernel in report["kernels"]}
-    targets, forms = ["sm_80", "sm_90a", "sm_100a"], ["narrow", "wide", "unaligned"]
+    forms = {
+        "sm_80": ["narrow", "wide", "unaligned"],
+        "sm_90a": ["narrow", "wide", "unaligned", "one_block"],
+        "sm_100f": ["narrow", "wide", "unaligned", "one_block"],
+        "sm_120f": ["narrow", "wide", "one_block"],
+    }
+    expected = {
+        (target, dtype, form)
+        for target, dtype in itertools.product(forms, ["bf16", "f16", "f32"])
+        for form in forms[target]
+    }
     for name in ROW_KERNELS:
         general = {
             (variant["target"], variant["params"]["dtype"], variant["params"]["form"])
             for variant in variants[name]
             if variant["params"]["hidden" if "norm" in name else "width"] == 0
         }
-        assert general == set(itertools.product(targets, ["bf16", "f16", "f32"], forms)), name
+        assert general == expected, name
 
 
 @pytest.mark.parametrize("name", ROW_KERNELS)
-@pytest.mark.parametrize(("sm", "built_for"), [(80, 80), (86, 80), (90, 90), (100, 100)])
+@pytest.mark.parametrize(
+    ("sm", "built_for"), [(80, 80), (86, 80), (90, 90), (103, 100), (121, 120)]
+)
 def test_the_default_build_takes_any_width_on_any_target(bundle, name, sm, built_for):
     device, dtype = f"sm_{sm}", ROW_DTYPES[built_for]
     for n in (1, 8, 255, 4096, 4104, 8192, 8200, 50_257, 262_144, 1 << 20, 1 << 24):
@@ -60,7 +65,9 @@ def test_the_default_build_takes_any_width_on_any_target(bundle, name, sm, built
 
 def test_softmax_has_its_own_variant_for_a_few_wide_rows(tmp_path):
     text = (ROOT / "specs/softmax/softmax.yaml").read_text()
-    text = re.sub(r"default_build: .*", "default_build: width == 151936 and dtype == bf16", text)
+    text = re.sub(
+        r"default_build:\n  - .*", "default_build:\n  - width == 151936 and dtype == bf16", text
+    )
     kernel = (ROOT / "specs/softmax/kernel.py").read_text()
     write_files(tmp_path, {"spec.yaml": text, "kernel.py": kernel})
     run_builder("build", "spec.yaml", "--target", "sm_90a", cwd=tmp_path)
@@ -130,6 +137,7 @@ def test_f16_rows_are_all_asked_for_before_any_is_converted(tmp_path):
     assert ptx.rindex("ld.global.v4") < ptx.index("cvt.f32.f16")
 
 
+ALIAS_FENCE = "fence.proxy.alias"
 SENDERS = {
     "lamport_publish": ["routing=null"],
     "all_reduce_relay": [],
@@ -139,13 +147,42 @@ SENDERS = {
 }
 
 
-@pytest.mark.parametrize("target", ["sm_90a", "sm_100a"])
+@pytest.mark.parametrize("target", ["sm_90a", "sm_100f"])
 @pytest.mark.parametrize("name", SENDERS)
 def test_multicast_variants_use_multimem(tmp_path, name, target):
     settings = ["world=8", "transport=multicast", *SENDERS[name]]
     texts = ptx_of(tmp_path, "specs/collectives", name, target, *settings)
     assert texts and all("multimem.st.relaxed.sys.global.v4.f32" in ptx for ptx in texts)
     assert all(("multimem.st.release.sys" in ptx) == name.endswith("_send") for ptx in texts)
+    for ptx in texts:
+        after_the_data = ptx[ptx.rindex("multimem.st.relaxed") :]
+        assert ALIAS_FENCE in after_the_data.partition("multimem.st.release")[0]
+
+
+RECEIVERS = {
+    "lamport_copy": ["sources=1"],
+    "all_reduce_norm": ["sources=1"],
+    "all_reduce_mix": ["sources=2"],
+    "tail_collect": ["world=2"],
+    "query_collect": ["world=2", "dtype=bf16"],
+    "kv_collect": ["world=2", "dtype=bf16"],
+}
+
+
+@pytest.mark.parametrize("name", RECEIVERS)
+def test_what_came_by_multicast_is_fenced_after_the_poll(tmp_path, name):
+    settings = ["transport=multicast", *RECEIVERS[name]]
+    texts = ptx_of(tmp_path, "specs/collectives", name, "sm_100f", *settings)
+    assert texts
+    for ptx in texts:
+        assert ALIAS_FENCE in ptx[ptx.rindex("%globaltimer") :]
+
+
+@pytest.mark.parametrize("name", [*RECEIVERS, "kv_send"])
+def test_stores_to_each_peer_need_no_fence_and_build_for_sm_120(tmp_path, name):
+    settings = RECEIVERS.get(name, RECEIVERS["kv_collect"])
+    texts = ptx_of(tmp_path, "specs/collectives", name, "sm_120f", *settings)
+    assert texts and not any(ALIAS_FENCE in ptx or "multimem" in ptx for ptx in texts)
 
 
 @pytest.mark.parametrize("transport", ["multicast", "peers"])
@@ -153,6 +190,7 @@ def test_only_the_multicast_projection_uses_multimem(tmp_path, transport):
     settings = ["world=8", f"transport={transport}", "rows=16", "early_weight=false"]
     (ptx,) = ptx_of(tmp_path, "specs/gemm", "tail_project", "sm_90a", *settings)
     assert ("multimem.st.relaxed.sys.global.f32" in ptx) == (transport == "multicast")
+    assert (ALIAS_FENCE in ptx.rpartition("multimem.st")[2]) == (transport == "multicast")
 
 
 @pytest.mark.parametrize(("count", "kind"), [(1, "f32"), (2, "v2.f32"), (4, "v4.f32")])
@@ -192,7 +230,7 @@ def test_the_example_on_the_reference_page_builds_for_any_target(tmp_path):
         re.sub(r"(?m)^  (wide_block|keeps): .*\n(    .*\n)*", "", text)
     )
     result = run_builder("build", tmp_path, "--variant", "width=0", "--variant", "dtype=f16")
-    assert len(re.findall(r"(?m)^softmax +sm_\w+ +3 ", result.stdout)) == 3
+    assert len(re.findall(r"(?m)^softmax +sm_\w+ +[34] ", result.stdout)) == 4
 
 
 MISUSE = """

@@ -11,7 +11,7 @@ from tests.support.commands import ROOT, run_builder, run_script
 from tests.support.simulated_gpu import compile_simulator
 
 PRELUDE = """
-import ctypes, sys
+import ctypes, math, sys
 import pytest
 from tests.support import simulated_gpu
 gpu = simulated_gpu.install(sys.argv[1])
@@ -53,8 +53,12 @@ def test_the_number_of_tokens_picks_one_shot_or_two(run):
     """)
 
 
-def test_every_operation_lays_out_what_its_kernels_expect(run):
-    run("""
+@pytest.mark.parametrize("max_cluster", [16, 8, 4, 2, 1])
+def test_every_operation_lays_out_what_its_kernels_expect(run, monkeypatch, max_cluster):
+    monkeypatch.setenv("CUBINET_MAX_CLUSTER", str(max_cluster))
+    run(
+        f"most = {max_cluster}"
+        + textwrap.dedent("""
         def rows(*shape, dtype="bf16"):
             return raw(dtype, 3, *shape)
 
@@ -62,19 +66,49 @@ def test_every_operation_lays_out_what_its_kernels_expect(run):
         routed = Routed(raw("bf16", 9, 5120), rows(6, dtype="i32"), rows(6, dtype="f32"), x)
         mix = rows(4, 5120), rows(4, 5120), four, rows(4, 4, dtype="f32"), four
         tail = rows(3584), rows(7168), raw("bf16", 3584), raw("bf16", 1792, 3584), rows(7168)
+        sums = [rows(5120)] * 2
         wide, heads = {"hidden": 5120}, {"heads": 2, "head_dim": 512}
         for kind, options, arguments, kernels in [
             (AllGather, wide, (rows(1280), x), 2),
             (AllReduce, wide, (routed, x), 2),
-            (AllReduceNorm, wide | {"one_shot_tokens": 0}, (routed, weight, x, x, x), 3),
+            (AllReduceNorm, wide | {"one_shot_tokens": 0}, (routed, weight, x, *sums), 3),
+            (AllReduceNorm, wide, (x, weight, x, *sums), 2),
             (AllReduceMix, wide, (x, weight, x, *mix), 2),
-            (LatentTail, {}, tail, 4),
+            (LatentTail, {}, tail, 4 if most >= 7 else 6),
             (QueryGather, heads, (rows(2, 512), rows(8, 512)), 2),
             (KVGather, {"width": 576}, (rows(576), raw("bf16", 12, 576)), 2),
             (AttentionMerge, heads, (rows(8, 512), rows(8, dtype="f32"), rows(2, 512)), 2),
         ]:
             group.create(kind, bundle, capacity=5, **options)(*arguments, stream=stream)
+            assert all(math.prod(x.cluster or ()) <= most for x in gpu.executed), kind
             assert len(launched()) == 4 * kernels, kind
+    """)
+    )
+
+
+def test_outputs_that_would_clash_are_refused_before_anything_is_sent(run):
+    run("""
+        op = group.create(AllReduceNorm, bundle, hidden=1024, capacity=8, one_shot_tokens=4)
+        weight = raw("bf16", 1024)
+        for m, kernels in [(4, 2), (8, 3)]:
+            x, residual = raw("bf16", m, 1024), raw("bf16", m, 1024)
+            for out, total in [(x, residual), (residual, x)]:
+                op(x, weight, out, residual, total, stream=stream)
+                assert len(launched()) == 4 * kernels
+            with refused("out is written.*no memory with residual_out"):
+                op(x, weight, x, residual, x, stream=stream)
+            assert launched() == []
+    """)
+
+
+def test_a_gpu_without_the_kernels_is_told_what_would_help(run):
+    run("""
+        from tests.support.recording_driver import Gpu
+        gpu.driver.reset(Gpu(10, 0, name="B200"))
+        with refused("for B200.*with --full", runtime.BundleError):
+            SimulatedGroup(4).create(AllReduce, bundle, hidden=64, capacity=1)
+        with refused("needs Hopper's WGMMA", runtime.DeviceError):
+            SimulatedGroup(4).create(LatentTail, bundle)
     """)
 
 
@@ -82,8 +116,8 @@ def test_a_bad_call_launches_nothing_whichever_kernel_would_refuse_it(run):
     run("""
         ops = group.create(AllReduceNorm, bundle, hidden=5120, capacity=8)
         x, weight = raw("bf16", 8, 5120), raw("bf16", 5120)
-        good = {"x": x, "weight": weight, "out": x, "residual": x, "residual_out": x}
-        good["stream"] = stream
+        good = {"x": x, "weight": weight, "out": x, "stream": stream}
+        good["residual"] = good["residual_out"] = raw("bf16", 8, 5120)
         for changes, words in [
             ({"x": raw("bf16", 9, 5120)}, "at most the capacity of 8 tokens, got 9"),
             ({"x": raw("bf16", 7, 5120)}, "out: expected 7 rows"),
@@ -104,8 +138,9 @@ def test_a_bad_call_launches_nothing_whichever_kernel_would_refuse_it(run):
             with refused(words):
                 ops(**good | {"x": [x] * 3 + last})
         short = [x] * 3 + [raw("bf16", 2, 5120)]
+        sums = [good["residual"]] * 3 + [raw("bf16", 2, 5120)]
         with refused("same number of tokens"):
-            ops(**good | dict.fromkeys(("x", "out", "residual", "residual_out"), short))
+            ops(**good | {"x": short, "out": short, "residual": sums, "residual_out": sums})
         assert launched() == []
         group.close()
         with refused("closed"):
@@ -186,10 +221,10 @@ def test_a_call_that_is_interrupted_between_its_kernels_needs_a_reset(run):
 
 def test_plain_addresses_choose_the_transport_and_are_checked(run):
     run("""
-        def make(bases, size=1 << 26, multicast=0, mirrored=True, **options):
+        def make(bases, size=1 << 26, multicast=0, **options):
             def barrier():  # The other ranks have made the same operation.
-                for base in bases[1:] if mirrored else ():
-                    ctypes.memmove(base, bases[0], 32)
+                for base in bases[1:]:
+                    ctypes.memmove(base, bases[0], 256)
 
             own = AddressGroup(0, bases, size, barrier, multicast=multicast)
             return AllReduce(bundle, own, hidden=1024, capacity=32, **options)
@@ -205,8 +240,6 @@ def test_plain_addresses_choose_the_transport_and_are_checked(run):
         assert gpu.view(table.address, 9, ctypes.c_int64)[:] == expected
         with refused(r"Give the group at least \\d+"):
             make(bases, size=4096)
-        with refused("rank 1 made this operation differently"):
-            make(addresses(ranks=2), mirrored=False)
         with refused("overlap"):
             make([bases[0], bases[0] + 256])
         with refused("multiple of 256"):
@@ -214,15 +247,45 @@ def test_plain_addresses_choose_the_transport_and_are_checked(run):
     """)
 
 
+def test_ranks_notice_an_earlier_block_and_another_layout(run):
+    run("""
+        import threading
+        from concurrent.futures import ThreadPoolExecutor
+
+        def outcomes(views, hiddens=(64,) * 4):
+            barrier = threading.Barrier(4, timeout=60)
+
+            def make(rank):
+                own = AddressGroup(rank, views[rank], 1 << 16, barrier.wait, device=0)
+                try:
+                    return AllReduce(bundle, own, hidden=hiddens[rank], capacity=1).transport
+                except runtime.CallError as error:
+                    return str(error)
+
+            with ThreadPoolExecutor(4) as pool:
+                return list(pool.map(make, range(4)))
+
+        old, new = addresses(1 << 16, 4), addresses(1 << 16, 4)
+        for bases in (old, new, old):
+            assert outcomes([bases] * 4) == ["peers"] * 4
+        one_old, swapped = [*new[:3], old[3]], [new[0], new[2], new[1], new[3]]
+        for views in ([old, new, new, new], [one_old, new, new, new], [swapped, new, new, new]):
+            assert all("do not see the same workspaces" in found for found in outcomes(views))
+        found = outcomes([new] * 4, (64, 128, 64, 64))
+        assert "rank 1 made this operation differently" in found[0]
+        assert "rank 0, 2, 3 made this operation differently" in found[1]
+    """)
+
+
 def test_a_bundle_of_another_protocol_or_without_the_kernels_is_refused(run, tmp_path):
     specs = shutil.copytree(ROOT / "specs/collectives", tmp_path / "specs")
-    text = (specs / "lamport.yaml").read_text()
-    (specs / "lamport.yaml").write_text(text.replace("protocol: [1]", "protocol: [2]"))
-    run_builder("build", specs, "--only", "lamport_copy", "--out", tmp_path / "other")
+    text = (specs / "lamport.yaml").read_text().replace("world <= 8,", "world == 2, not routed,")
+    (specs / "lamport.yaml").write_text(text.replace("protocol: [2]", "protocol: [1]"))
+    run_builder("build", specs, "--only", "lamport_publish", "--out", tmp_path / "other")
     script = """
-        with refused("for protocol 1.*one of 2", runtime.BundleError):
+        with refused("for protocol 2.*one of 1", runtime.BundleError):
             group.create(AllGather, bundle, hidden=64, capacity=1)
-        with refused("no kernel kv_collect", runtime.BundleError):
+        with refused("no kernel kv_send", runtime.BundleError):
             group.create(KVGather, bundle, width=64, capacity=1)
     """
     run(script, tmp_path / "other")

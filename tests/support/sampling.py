@@ -27,9 +27,10 @@ _CONDITIONS = {
 
 
 def row_arguments(name, dtype, m, n):
+    x, out = (raw(dtype, m, n, offset=far << 48) for far in (1, 2))  # They may span terabytes.
     if name == "cross_entropy":
-        return raw(dtype, m, n), raw("i64", m), raw("f32", m)
-    return raw(dtype, m, n), *([raw(dtype, n)] if "norm" in name else []), raw(dtype, m, n)
+        return x, raw("i64", m), raw("f32", m)
+    return x, *([raw(dtype, n)] if "norm" in name else []), out
 
 
 def narrow_default_build(specs):

@@ -59,7 +59,8 @@ def test_each_set_of_options_has_its_form_without_clusters():
     for kernel in report["kernels"]:
         for variant in kernel["variants"]:
             params, target = variant["params"], variant["target"]
-            if params.keys() & last_resorts and target != "sm_80" and "gemm" not in kernel["name"]:
+            never_clustered = target == "sm_80" or params.get("form") == "narrow"
+            if params.keys() & last_resorts and not never_clustered and "tile" not in params:
                 options = str({key: params[key] for key in params if key not in speed_only})
                 fits[kernel["name"], target, options] |= any(
                     params.get(axis) == value for axis, value in last_resorts.items()

@@ -279,7 +279,7 @@ def test_ranks_notice_an_earlier_block_and_another_layout(run):
 
 def test_a_bundle_of_another_protocol_or_without_the_kernels_is_refused(run, tmp_path):
     specs = shutil.copytree(ROOT / "specs/collectives", tmp_path / "specs")
-    text = (specs / "lamport.yaml").read_text().replace("world <= 8,", "world == 2, not routed,")
+    text = (specs / "lamport.yaml").read_text().replace("world <= 8,", "world == 2,")
     (specs / "lamport.yaml").write_text(text.replace("protocol: [2]", "protocol: [1]"))
     run_builder("build", specs, "--only", "lamport_publish", "--out", tmp_path / "other")
     script = """

@@ -163,7 +163,7 @@ def main():
     parser.add_argument("--json", action="store_true", help="report as JSON")
     args = parser.parse_args()
     kernel = runtime.load(args.bundle)["rmsnorm"]
-    kernel.select(dtype="bf16", hidden=2048).preload()
+    kernel.select(dtype="bf16", fused=False).preload()
 
     torch.manual_seed(0)
     torch.backends.cuda.enable_cudnn_sdp(False)  # It would compile a kernel for each new shape.

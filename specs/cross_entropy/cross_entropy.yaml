@@ -15,7 +15,7 @@ where:
   - width == 0 or form == ('narrow' if width <= narrow_limit else 'wide')
 default_build:
   - width == 0 or (width in [32000, 128256, 151936, 262144] and sm == 90)
-  - form != 'unaligned' or sm < 120
+  - form != 'unaligned' or sm < 100   # one_block takes its rows
 let:
   unit: 128 // bits(dtype) if form in ['narrow', 'wide'] else 1
   narrow_limit: 2**17 // bits(dtype)

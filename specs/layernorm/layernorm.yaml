@@ -22,7 +22,7 @@ where:
 default_build:
   - hidden == 0
   - not early_weight or sm == 90
-  - form != 'unaligned' or sm < 120
+  - form != 'unaligned' or sm < 100   # one_block takes its rows
 let:
   unit: 128 // bits(dtype) if form in ['narrow', 'wide'] else 1
   narrow_limit: 2**17 // bits(dtype)

@@ -23,7 +23,7 @@ where:
 default_build:
   - hidden == 0 or (hidden in [2048, 4096, 5120, 7168, 8192] and dtype != f32 and sm == 90)
   - not early_weight or sm == 90 or (sm == 100 and form == 'narrow')
-  - form != 'unaligned' or sm < 120
+  - form != 'unaligned' or sm < 100   # one_block takes its rows
 let:
   unit: 128 // bits(dtype) if form in ['narrow', 'wide'] else 1
   narrow_limit: 2**17 // bits(dtype)

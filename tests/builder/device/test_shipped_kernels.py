@@ -28,7 +28,7 @@ def test_the_default_build_has_general_variants_for_each_target_and_dtype():
     forms = {
         "sm_80": ["narrow", "wide", "unaligned"],
         "sm_90a": ["narrow", "wide", "unaligned", "one_block"],
-        "sm_100f": ["narrow", "wide", "unaligned", "one_block"],
+        "sm_100f": ["narrow", "wide", "one_block"],
         "sm_120f": ["narrow", "wide", "one_block"],
     }
     expected = {

@@ -71,7 +71,7 @@ def select(paths: Sequence[Path], selection: Selection) -> list[Expansion]:
         if target not in available:
             raise UsageError(
                 f"--target {target}: no chosen spec has a variant for it; they have "
-                f"{listed(available)}. Add it to a spec's `targets`"
+                f"{listed(available)}. Add it to the `targets` of a kernel that is portable"
                 + (", or pass --full." if not full and any(s.default_build for s in specs) else ".")
             )
     expansions = [

@@ -99,7 +99,7 @@ class _Examination:
             bundle.preload(ordinal)
             self.note(check, f"loaded {counted(len(runnable), 'kernel')}")
             if others := [name for name, kernel in bundle.items() if kernel not in runnable]:
-                remedy = "Add this GPU to their `targets` if you call them."
+                remedy = "Add this GPU to `targets` where a kernel is portable; WGMMA is not."
                 self.note(check, f"not built for {device}: {listed(others)}. {remedy}", "warning")
             untuned = [
                 kernel.family.name

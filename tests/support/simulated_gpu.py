@@ -126,6 +126,9 @@ class SimulatedGpu:
     def cuMemsetD8Async(self, target, byte, size, stream):
         self._submit(stream, lambda: ctypes.memset(self.check(target, size), byte & 255, size))
 
+    def cuOccupancyMaxActiveBlocksPerMultiprocessor(self, result):
+        c_int.from_address(result).value = 4
+
     def cuStreamCreate(self, result):
         self._create(result, "stream")
 

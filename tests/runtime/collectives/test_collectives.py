@@ -11,7 +11,7 @@ from tests.support.commands import ROOT, run_builder, run_script
 from tests.support.simulated_gpu import compile_simulator
 
 PRELUDE = """
-import ctypes, math, sys
+import ctypes, math, os, sys
 import pytest
 from tests.support import simulated_gpu
 gpu = simulated_gpu.install(sys.argv[1])
@@ -98,6 +98,17 @@ def test_outputs_that_would_clash_are_refused_before_anything_is_sent(run):
             with refused("out is written.*no memory with residual_out"):
                 op(x, weight, x, residual, x, stream=stream)
             assert launched() == []
+    """)
+
+
+def test_concurrent_ranks_are_held_to_the_room_for_the_form_that_runs(run):
+    run("""
+        together = SimulatedGroup(4, concurrent=True)
+        for most, blocks_of_a_token in [(16, 16), (8, 1)]:
+            os.environ["CUBINET_MAX_CLUSTER"] = str(most)
+            options = {"hidden": 16384, "capacity": 100, "one_shot_tokens": 100}
+            with refused(f"have {400 * blocks_of_a_token} blocks of all_reduce_norm polling"):
+                together.create(AllReduceNorm, bundle, **options)
     """)
 
 

@@ -1,9 +1,9 @@
 # The latent MoE tail's up-projection: adds the shared part, and publishes this rank's columns.
 name: tail_project
 entry: projection.py:Projection
-targets: sm_90a
+targets: sm_90a   # No other GPU has WGMMA, so no other target builds.
 matrix:
-  protocol: [1]
+  protocol: [2]
   world: [2, 4, 8, 16]
   transport: [peers, multicast]
   early_weight: [false, true]   # true reads b before the PDL wait: no running kernel may write it
@@ -26,7 +26,12 @@ args:
   shared:  {input: bf16, shape: [m, hidden // world]}
   mailbox: {inout: bf16, shape: [3, 1, capacity, hidden]}
   table:   {input: i64, shape: [world + 1]}
-  blocks:  {scalar: i32, value: sm_count}
+  blocks:
+    scalar: i32
+    # A tile gets no more blocks than the largest cluster that fits.
+    value: >-
+      min(sm_count, hidden // world // 64 * (8 if active_clusters(8) > 0
+      else 4 if active_clusters(4) > 0 else 2 if active_clusters(2) > 0 else 1))
   link:
     struct: builder.device.epochs:Link
     fields:

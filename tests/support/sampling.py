@@ -4,10 +4,12 @@ import shutil
 
 import yaml
 
+from tests.support.arrays import raw
 from tests.support.commands import ROOT
 
+ROW_KERNELS = ["rmsnorm", "layernorm", "softmax", "cross_entropy"]
 # The row kernels keep every form, with another dtype on each target.
-ROW_DTYPES = {80: "f32", 90: "bf16", 100: "f16"}
+ROW_DTYPES = {80: "f32", 90: "bf16", 100: "f16", 120: "bf16"}
 _ROWS = " or ".join(f"(sm == {sm} and dtype == {dtype})" for sm, dtype in ROW_DTYPES.items())
 _CONDITIONS = {
     "rmsnorm": [
@@ -22,6 +24,13 @@ _CONDITIONS = {
     "grouped_gemm": ["dtype == bf16"],
     "tail_project": ["world == 4"],
 }
+
+
+def row_arguments(name, dtype, m, n):
+    x, out = (raw(dtype, m, n, offset=far << 48) for far in (1, 2))  # They may span terabytes.
+    if name == "cross_entropy":
+        return x, raw("i64", m), raw("f32", m)
+    return x, *([raw(dtype, n)] if "norm" in name else []), out
 
 
 def narrow_default_build(specs):

@@ -4,14 +4,13 @@ import contextlib
 import functools
 import inspect
 import math
-import types
-import typing
 from collections.abc import Callable, Sequence
 from pathlib import Path
 from typing import Any, NoReturn
 
 import cutlass
 from cutlass import cute
+from cutlass.runtime import make_fake_array
 
 from runtime._errors import did_you_mean, listed
 from runtime._formats.dtypes import DTYPES
@@ -20,10 +19,11 @@ from runtime._jit import dsl
 
 from .._errors import VariantError
 from .._spec.jobs import Binding
+from .annotations import classes, item_annotation, signature_of, wants_array
 from .flattening import Marked, Markers
 from .objects import dsl_type, find_object, realise
+from .sizes import RunTimeSize
 
-_MAX_DIVISIBILITY = 1 << 30
 _STREAM_TYPES = ("CUstream", "cudaStream_t", "Stream")
 
 
@@ -39,25 +39,10 @@ def unwrapped(function: Callable[..., Any]) -> Callable[..., Any]:
     return function.func if isinstance(function, functools.partial) else function
 
 
-def _signature(function: Callable[..., Any]) -> inspect.Signature:
-    try:
-        return inspect.signature(function, eval_str=True)
-    except NameError:  # A struct may name types that only a type checker imports.
-        return inspect.signature(function)
-
-
-def _classes(annotation: Any) -> list[Any]:
-    """The classes that an annotation allows."""
-    origin = typing.get_origin(annotation)
-    if origin in (typing.Union, types.UnionType):
-        return [each for member in typing.get_args(annotation) for each in _classes(member)]
-    return [origin or annotation]
-
-
 def _stream(annotation: Any) -> Any:
     """It poses as the annotated class: the DSL's own stand-in passes only for a bare CUstream."""
     stream = cute.runtime.make_fake_stream()
-    for wanted in _classes(annotation):
+    for wanted in classes(annotation):
         if wanted in (cutlass.Int64, cutlass.Uint64):
             return wanted(0)
         if getattr(wanted, "__name__", "") in _STREAM_TYPES:
@@ -69,8 +54,8 @@ def _scalar(dtype: str, annotation: Any) -> Any:
     """Where the annotation is Python's own float, int or bool, it poses as that."""
     scalar = dsl_type(dtype)(0)
     python_type = float if DTYPES[dtype].is_float else bool if dtype == "bool" else int
-    classes = _classes(annotation)
-    if python_type not in classes or type(scalar) in classes:
+    allowed = classes(annotation)
+    if python_type not in allowed or type(scalar) in allowed:
         return scalar
     methods = dsl.tracing_methods(scalar) | {"__repr__": scalar.__repr__, "__str__": scalar.__str__}
     members = {name: staticmethod(method) for name, method in methods.items()}
@@ -104,9 +89,10 @@ class StandIns:
         self._dims = {dim.name: dim for dim in signature.dims}
         self._folder = folder
         self._scalars: list[Any] = []
+        self._sizes: list[RunTimeSize] = []
         self.markers = Markers()
 
-    def _tensor(self, rule: TensorRule) -> Any:
+    def _tensor(self, rule: TensorRule, annotation: Any) -> Any:
         marked = Marked(
             rule.name, f"a tensor of {rule.dtype}", [(f"{rule.name}.address",)], ["i64"]
         )
@@ -119,16 +105,14 @@ class StandIns:
             bits = 64 if compact_stride else dims[0].bits
             marked.inputs.append(factors)
             marked.kinds.append(f"i{bits}")
-            multiple = fixed * math.prod(dim.multiple_of for dim in dims)
-            if multiple > _MAX_DIVISIBILITY:
-                multiple = math.gcd(multiple, _MAX_DIVISIBILITY)
-            return cute.sym_int(bits, divisibility=multiple)
+            self._sizes.append(RunTimeSize(bits, fixed, dims))
+            return self._sizes[-1]
 
         shape = tuple(size((extent,)) for extent in rule.shape)
         strides = tuple(size(factors, rule.strides is None) for factors in _strides(rule))
-        fake = cute.runtime.make_fake_tensor(
-            dsl_type(rule.dtype), shape, strides, assumed_align=rule.align
-        )
+        # The DSL turns a tensor into an Array only where it is itself the entry's parameter.
+        make = make_fake_array if wants_array(annotation) else cute.runtime.make_fake_tensor
+        fake = make(dsl_type(rule.dtype), shape, strides, assumed_align=rule.align)
         return self.markers.mark(fake, marked)
 
     def make(self, binding: Binding, annotation: Any = None) -> Any:
@@ -137,7 +121,7 @@ class StandIns:
             case "const":
                 return _constant(realise(binding.value, self._folder), binding.param, annotation)
             case "tensor" if isinstance(rule, TensorRule):
-                return self._tensor(rule)
+                return self._tensor(rule, annotation)
             case "pointer" if isinstance(rule, PointerRule):
                 space = cutlass.AddressSpace.gmem
                 fake = cute.runtime.make_ptr(dsl_type(rule.dtype), 0, space, rule.align)
@@ -157,12 +141,18 @@ class StandIns:
                 return self.markers.mark(_stream(annotation), marked)
             case "struct":
                 maker = find_object(binding.value, self._folder)
-                bound = self.bind(maker, str(binding.value), binding.members)
-                return self._construct(unwrapped(maker), bound, str(binding.value))
+                label, first = str(binding.value), len(self._sizes)
+                bound = self.bind(maker, label, binding.members)
+                for size in self._sizes[first:]:
+                    size.struct = size.struct or label
+                return self._construct(unwrapped(maker), bound, label)
         as_tuple = binding.kind == "tuple" or (
-            binding.kind == "repeated" and tuple in _classes(annotation)
+            binding.kind == "repeated" and tuple in classes(annotation)
         )
-        members = [self.make(member) for member in binding.members]
+        members = [
+            self.make(member, None if member.kind == "scalar" else item_annotation(annotation, i))
+            for i, member in enumerate(binding.members)
+        ]
         return tuple(members) if as_tuple else members
 
     def _construct(
@@ -188,7 +178,7 @@ class StandIns:
         self, function: Callable[..., Any], label: str, bindings: Sequence[Binding]
     ) -> inspect.BoundArguments:
         """Binds by name, never by position. What is not listed keeps its default."""
-        signature = _signature(unwrapped(function))
+        signature = signature_of(unwrapped(function))
         parameters, values = signature.parameters, {}
         if isinstance(function, functools.partial):
             values = signature.bind_partial(*function.args, **function.keywords).arguments

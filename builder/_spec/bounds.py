@@ -10,6 +10,8 @@ from runtime._formats.signature import Signature
 
 from .values import Late
 
+_ABOVE_ALL = 1 << 64  # A u64 may pass INT64_MAX.
+
 
 def _bounds(condition: Any) -> Iterator[tuple[str, int, int]]:
     if not isinstance(condition, Late):
@@ -23,7 +25,7 @@ def _bounds(condition: Any) -> Iterator[tuple[str, int, int]]:
             case Late("variable", kind, (name,)), int(limit) if kind is int:
                 yield name, limit if equal else INT64_MIN, limit - strict
             case int(limit), Late("variable", kind, (name,)) if kind is int:
-                yield name, limit + strict, limit if equal else INT64_MAX
+                yield name, limit + strict, limit if equal else _ABOVE_ALL
 
 
 def narrow(signature: Signature, condition: Any) -> Signature:

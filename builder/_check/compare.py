@@ -12,7 +12,7 @@ from runtime._formats.plan import Coverage, Function, Program, TensorMap
 from runtime._formats.signature import Signature
 
 from .._errors import VariantError
-from .._lift.flow import NARROWING, TMA
+from .._lift.flow import OVERFLOW, TMA
 from .._lift.host import HostFunction
 from .descriptors import check_fixed_strides
 from .oracle import STREAM, Oracle, Trace, fingerprint
@@ -57,6 +57,17 @@ def _judge(outcome: list[Launch] | Refusal, trace: Trace) -> str:
     return _difference(outcome, trace.launches)
 
 
+def _letting_sizes_wrap(program: Program) -> Program:
+    """The host function goes on past an overflow, so the samples that have one are compared too."""
+    code = (
+        ("jump", "", position + 1)
+        if instruction[0] == "require" and program.messages[instruction[3]].subject == OVERFLOW
+        else instruction
+        for position, instruction in enumerate(program.code)
+    )
+    return program._replace(code=tuple(code))
+
+
 class _Check:
     def __init__(
         self,
@@ -65,12 +76,8 @@ class _Check:
         program: Program,
         functions: Sequence[Function],
     ) -> None:
-        self.host, self.signature, self.program, self.functions = (
-            host,
-            signature,
-            program,
-            functions,
-        )
+        self.host, self.signature, self.functions = host, signature, functions
+        self.program = _letting_sizes_wrap(program)
         self.oracle = Oracle(host, functions)
         self.reached: set[tuple[int, bool]] = set()
         self.compared = self.launching = 0
@@ -96,7 +103,7 @@ class _Check:
             )
         except Refusal as refusal:
             # The host function would run on for ever, or make a wrong launch.
-            if isinstance(refusal, LimitExceeded) or refusal.subject in (TMA, NARROWING):
+            if isinstance(refusal, LimitExceeded) or refusal.subject == TMA:
                 return
             outcome = refusal
         if not always and self.compared >= SAMPLES and self.launching and branches <= self.reached:

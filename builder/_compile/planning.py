@@ -13,7 +13,8 @@ from .._check.ptx import Ptx
 from .._errors import VariantError
 from .._lift.guard import compile_guard
 from .._lift.host import HostFunction, carveouts, lift
-from .._spec.jobs import Job
+from .._spec.jobs import Computed, Job
+from .._spec.values import variables_in
 
 
 @dataclass(frozen=True)
@@ -24,9 +25,20 @@ class Compiled:
     python_names: dict[str, str]  # each kernel's qualified name, by its symbol
 
 
+def _derived_sizes(job: Job) -> list[str]:
+    """The computed scalars that depend on dims and the device alone."""
+    return [
+        step.name
+        for step in job.recipe.guard
+        if isinstance(step, Computed)
+        and (names := variables_in(step.value))
+        and not any(name.endswith(".value") for name in names)
+    ]
+
+
 def make_plan(job: Job, compiled: Compiled) -> Plan:
     host, signature, ptx = compiled.host, job.recipe.signature, Ptx(compiled.ptx)
-    program, kernels = lift(host, signature)
+    program, kernels = lift(host, signature, _derived_sizes(job))
     functions = describe_functions(
         job, program, kernels, compiled.cubin, ptx, carveouts(host.module)
     )

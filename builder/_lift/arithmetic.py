@@ -41,7 +41,7 @@ def compare_floats(graph: Graph, predicate: str, kind: str, a: Node, b: Node) ->
 
 def cast(graph: Graph, operation: str, source: Type, result: Type, value: Node) -> Node:
     if operation in ("trunc", "zext"):
-        return graph.truncate(value, result.bits)
+        return graph.narrow(value, source.bits, result.bits)
     if operation == "sext":
         return graph.sign_extend(value, source.bits, result.bits)
     if operation in ("sitofp", "uitofp"):

@@ -5,7 +5,7 @@ from typing import NoReturn
 
 from runtime._formats.plan import ATTRIBUTES, COOPERATIVE, PDL, TENSOR_MAP_WORDS
 
-from .flow import NARROWING, Block, Encode, Parameter, Require, Start
+from .flow import Block, Encode, Parameter, Require, Start
 from .graph import Graph, Node
 from .llvm_text import Module
 from .llvm_types import Unliftable
@@ -16,7 +16,6 @@ HANDLE_PREFIX = "kernels_"  # of the global that holds a kernel's handle
 # Offsets in cudaLaunchConfig_t and cudaLaunchAttribute.
 GRID, BLOCK, SHARED_BYTES, STREAM_FIELD, ATTRIBUTE_LIST, ATTRIBUTE_COUNT = 0, 12, 24, 32, 40, 48
 ATTRIBUTE_BYTES, ATTRIBUTE_VALUE = 72, 8
-_INT32_MAX = (1 << 31) - 1
 _EVENT_ATTRIBUTES = {7: "a programmatic event", 12: "a launch completion event"}
 _IGNORED = ("llvm.lifetime.", "llvm.assume", "llvm.dbg.", "cuda_dialect_assert_success")
 
@@ -54,19 +53,6 @@ class Calls:
     def refuse(self, text: str, *values: Node) -> NoReturn:
         self._block.effects.append(Require(self._graph.constant(0), "host", text, values))
         raise Stopped
-
-    def require_32_bits(self, value: Node, what: str) -> None:
-        fits = self._graph.apply("ule", "i64", value, self._graph.constant(_INT32_MAX))
-        if fits.constant != 1:
-            text = f"{what}: expected at most {_INT32_MAX}, got {{}}. Split the call"
-            self._block.effects.append(Require(fits, NARROWING, text, (value,)))
-
-    def _sizes(self, config: Value, offset: int, what: str) -> list[Node]:
-        sizes = self._words(config, offset, 3)
-        for size in sizes:
-            if size.operation == "and" and size.operands[1].constant == (1 << 32) - 1:
-                self.require_32_bits(size.operands[0], what)  # It was cut down from 64 bits.
-        return sizes
 
     def _print(self, callee: str, args: list[Value]) -> None:
         texts = [self._module.string(a.name) for a in args if isinstance(a, Opaque)]
@@ -109,8 +95,8 @@ class Calls:
         count = params.allocation.size // 8 if isinstance(params, Address) else 0
         return Start(
             handle.name.removeprefix(HANDLE_PREFIX),
-            self._sizes(config, GRID, "grid"),
-            self._sizes(config, BLOCK, "block"),
+            self._words(config, GRID, 3),
+            self._words(config, BLOCK, 3),
             as_node(self._field(config, SHARED_BYTES, 8)),
             self._attributes(config),
             [self._parameter(self._field(params, 8 * index, 8)) for index in range(count)],

@@ -16,28 +16,22 @@ from runtime._formats.plan import (
 )
 
 from .._errors import VariantError
-from .flow import Assign, Block, Effect, Encode, Parameter, Require, Start, reverse_postorder
-from .graph import Node
+from .flow import (
+    Assign,
+    Block,
+    Effect,
+    Encode,
+    Parameter,
+    Require,
+    Start,
+    live_nodes,
+    reverse_postorder,
+)
+from .graph import PACKED, Node
 
 
 def _blocks(entry: Block) -> list[Block]:
     return reverse_postorder(entry, lambda block: block.successors)
-
-
-def _live_nodes(blocks: list[Block]) -> dict[Node, None]:
-    sources: dict[Node, list[Node]] = {}
-    pending: list[Node] = []
-    for block in blocks:
-        pending += [node for effect in block.effects for node in effect.inputs]
-        pending += [block.condition] if block.condition else []
-        for phi, value in block.moves:
-            sources.setdefault(phi, []).append(value)
-    live: dict[Node, None] = {}
-    while pending:
-        if (node := pending.pop()) not in live:
-            live[node] = None
-            pending += [*node.operands, *sources.get(node, ())]
-    return live
 
 
 def _skip_empty(block: Block) -> Block:
@@ -50,11 +44,11 @@ def _skip_empty(block: Block) -> Block:
     return block
 
 
-def _simplify(entry: Block) -> list[Block]:
+def simplify(entry: Block) -> list[Block]:
     """Drops phis that nothing reads, and then branches that make no difference."""
     while True:
         blocks = _blocks(entry)
-        live = _live_nodes(blocks)
+        live = live_nodes(blocks)
         for block in blocks:
             block.moves = [(phi, value) for phi, value in block.moves if phi in live]
         changed = False
@@ -79,7 +73,7 @@ class _Emitter:
         self.sites: list[Site] = []
         self.maps: list[MapSite] = []
         # Constants come before temporaries, so they are counted first.
-        for node in _live_nodes(_without_templates(blocks)):
+        for node in live_nodes(_without_templates(blocks)):
             if node.constant is not None:
                 self._constants.setdefault(node.constant, variables + len(self._constants))
 
@@ -88,6 +82,8 @@ class _Emitter:
         return self._variables + len(self._constants) + self._temporaries - 1
 
     def _register(self, node: Node) -> int:
+        if node.operation == PACKED:
+            return self._register(node.operands[0])
         if node.operation == "variable":
             return node.number
         if node.constant is not None:
@@ -106,7 +102,8 @@ class _Emitter:
                 continue
             if stack.pop().operands and node not in self._available:
                 registers = map(self._register, (node, *node.operands))
-                self.code.append([node.operation, node.kind, *registers])
+                if node.operation != PACKED:
+                    self.code.append([node.operation, node.kind, *registers])
                 self._available.add(node)
         return self._register(root)
 
@@ -209,5 +206,5 @@ def _without_templates(blocks: list[Block]) -> list[Block]:
 
 def emit_program(entry: Block, variables: int, functions: list[str]) -> Program:
     """`functions` receives the names of the kernels that the program launches."""
-    blocks = _simplify(entry)
+    blocks = simplify(entry)
     return _Emitter(blocks, variables, functions).emit(blocks)

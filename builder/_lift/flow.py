@@ -9,7 +9,7 @@ from .graph import Node
 T = TypeVar("T")
 
 # The subjects of checks that a plan adds, where the host function would go wrong without a word.
-TMA, NARROWING = "tma", "narrowing"
+TMA, OVERFLOW = "tma", "overflow"
 
 
 @dataclass(eq=False)
@@ -79,6 +79,22 @@ class Block:
     successors: list["Block"] = field(default_factory=list)
     condition: Node | None = None
     moves: list[tuple[Node, Node]] = field(default_factory=list)  # (phi, value), all at once
+
+
+def live_nodes(blocks: list[Block]) -> dict[Node, None]:
+    sources: dict[Node, list[Node]] = {}
+    pending: list[Node] = []
+    for block in blocks:
+        pending += [node for effect in block.effects for node in effect.inputs]
+        pending += [block.condition] if block.condition else []
+        for phi, value in block.moves:
+            sources.setdefault(phi, []).append(value)
+    live: dict[Node, None] = {}
+    while pending:
+        if (node := pending.pop()) not in live:
+            live[node] = None
+            pending += [*node.operands, *sources.get(node, ())]
+    return live
 
 
 def reverse_postorder(entry: T, successors: Callable[[T], Sequence[T]]) -> list[T]:

@@ -1,16 +1,19 @@
 """The values of a plan, as a graph in which equal terms are one node and constants are folded."""
 
 import operator
+from collections.abc import Container, Sequence
 from dataclasses import dataclass, field
+from typing import Any
 
 from runtime._errors import Refusal
 from runtime._formats.operations import FLOAT_FORMATS, INTEGER_BITS, OPERATIONS, signed, unsigned
 
 _COMMUTATIVE = ("add", "mul", "and", "or", "xor", "eq", "ne")
-_COMPARISONS = ("eq", "ne", "ult", "ule", "slt", "sle", "feq", "flt", "fle")
+COMPARISONS = ("eq", "ne", "ult", "ule", "slt", "sle", "feq", "flt", "fle")
 _UNSIGNED_TWIN = {"sdiv": "udiv", "srem": "urem", "ashr": "lshr", "slt": "ult", "sle": "ule"}
 _EXACT = {"add_exact": operator.add, "mul_exact": operator.mul}
 _ALL = (1 << 64) - 1
+PACKED = "packed"  # Marks its operand as a word of a TMA descriptor. It costs no instruction.
 
 
 @dataclass(eq=False, slots=True)
@@ -23,10 +26,9 @@ class Node:
     operation: str
     kind: str = ""
     operands: tuple["Node", ...] = field(default=(), repr=False)
-    number: int = 0  # a constant's value, or a variable's register
+    number: int = 0  # a constant's value, a variable's register, or the bits that `move` narrows
     most: int = _ALL
     zeros: int = 0
-    extent: str = ""  # the dim's name, if it is some tensor's extent
 
     @property
     def constant(self) -> int | None:
@@ -45,6 +47,7 @@ class Graph:
     def __init__(self) -> None:
         self._constants: dict[int, Node] = {}
         self._terms: dict[tuple[str, str, tuple[Node, ...]], Node] = {}
+        self.fields: dict[Node, Sequence[tuple[Any, Node]]] = {}  # what each packed word holds
 
     def constant(self, value: int, bits: int = 64) -> Node:
         value = unsigned(value, bits)
@@ -55,8 +58,36 @@ class Graph:
     def truncate(self, node: Node, bits: int) -> Node:
         return self.apply("and", "i64", node, self.constant(-1, bits))
 
+    def narrow(self, node: Node, source: int, result: int) -> Node:
+        """Truncates a number, which should keep its value. `truncate` is for masking bits."""
+        if (masked := self.truncate(node, result)) is node or node.constant is not None:
+            return masked
+        if (key := (f"move from {source}", f"i{result}", (node,))) not in self._terms:
+            self._terms[key] = Node("move", *key[1:], source, masked.most, masked.zeros)
+        return self._terms[key]
+
+    def packed(self, word: Node, fields: Sequence[tuple[Any, Node]]) -> Node:
+        if (key := (PACKED, "", (word, *(value for _, value in fields)))) not in self._terms:
+            self._terms[key] = Node(PACKED, "", (word,), 0, word.most, word.zeros)
+            self.fields[self._terms[key]] = fields
+        return self._terms[key]
+
     def sign_extend(self, node: Node, source: int, result: int = 64) -> Node:
-        return self.truncate(self.apply("sext", f"i{source}", node), result)
+        return self.narrow(self.apply("sext", f"i{source}", node), 64, result)
+
+    def follows(self, condition: Node, known: Container[Node], depth: int = 4) -> bool:
+        """Whether a condition plainly holds, given conditions that do."""
+        if condition in known or condition.constant == 1:
+            return True
+        parts = {"select": condition.operands[1:], "and": condition.operands}
+        if not depth or condition.operation not in parts:
+            return False
+        return all(self.follows(part, known, depth - 1) for part in parts[condition.operation])
+
+    def both(self, a: Node, b: Node) -> Node:
+        if self.follows(b, (a,)):
+            return a
+        return b if self.follows(a, (b,)) else self.apply("and", "i1", a, b)
 
     def negate(self, condition: Node) -> Node:
         return self.apply("xor", "i1", condition, self.constant(1))
@@ -161,7 +192,7 @@ class Graph:
 
 def _known(operation: str, kind: str, operands: tuple[Node, ...]) -> tuple[int, int]:
     """A bound on a result, and its trailing zeros."""
-    if operation in _COMPARISONS:
+    if operation in COMPARISONS:
         return 1, 0
     top = _ALL if operation in ("sext", "fpext") else (1 << bits_of(kind)) - 1
     a, b = operands[0], operands[-1]

@@ -1,7 +1,7 @@
 """Lifts a compiled host function, given where each of its inputs comes from."""
 
 import re
-from collections.abc import Iterator
+from collections.abc import Collection, Iterator
 from dataclasses import dataclass
 
 from runtime._formats.plan import Message, Program
@@ -10,11 +10,13 @@ from runtime._formats.signature import Signature, Term
 from .._errors import VariantError
 from .calls import HANDLE_PREFIX
 from .control import Lifter
-from .emit import emit_program
+from .emit import emit_program, simplify
 from .graph import Graph, Node
 from .llvm_text import NAME, Module
 from .llvm_types import Type, Unliftable
 from .memory import STREAM, Value
+from .overflow.refusals import refuse_overflows
+from .overflow.variables import describe_variables
 from .variables import variable_nodes
 
 _MAX_DYNAMIC_SHARED, _CARVEOUT, _LARGE_CLUSTERS = 8, 9, 14
@@ -30,8 +32,13 @@ class HostFunction:
     inputs: list[Input]  # one for each scalar in its parameters, structs flattened
 
 
-def lift(host: HostFunction, signature: Signature) -> tuple[Program, list[str]]:
-    """The plan's program, and the kernels that it launches."""
+def lift(
+    host: HostFunction, signature: Signature, derived: Collection[str] = ()
+) -> tuple[Program, list[str]]:
+    """The plan's program, and the kernels that it launches.
+
+    `derived` names the scalars that the spec computes from sizes alone.
+    """
     graph, variables = Graph(), variable_nodes(signature)
     function = host.module.function(host.name)
 
@@ -44,12 +51,13 @@ def lift(host: HostFunction, signature: Signature) -> tuple[Program, list[str]]:
         for factor in factors:
             node = variables[factor] if isinstance(factor, str) else graph.constant(factor)
             product = graph.apply("mul", "i64", product, node)
-        return graph.truncate(product, kind.bits)
+        return graph.narrow(product, 64, kind.bits)
 
     inputs = iter(host.inputs)
     arguments = [assemble(parameter.type, inputs) for parameter in function.parameters]
     kernels: list[str] = []
     entry = Lifter(host.module, function, graph).lift(arguments)
+    refuse_overflows(graph, simplify(entry), describe_variables(signature, variables, derived))
     program = emit_program(entry, len(variables), kernels)
     if not kernels:
         reasons = "; ".join(

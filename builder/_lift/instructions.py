@@ -22,7 +22,7 @@ class Executor:
         self.locals: dict[str, Value] = {}
         self.memory = Memory(graph)
         self.block = Block()
-        self._must_be_exact = tma.truncating_divisions(function)
+        self._packing = tma.find_packing(function)
 
     def value(self, operand: Operand) -> Value:
         kind, value = operand
@@ -46,7 +46,7 @@ class Executor:
         tokens.accept("tail")
         operation = tokens.take()
         if operation in arithmetic.BINARY:
-            result = self._binary(operation, tokens, name in self._must_be_exact)
+            result = self._binary(operation, tokens, name in self._packing.exact_divisions)
         elif operation in (*arithmetic.CASTS, *_POINTER_CASTS, "bitcast"):
             result = self._cast(operation, tokens)
         elif operation in ("icmp", "fcmp"):
@@ -94,8 +94,6 @@ class Executor:
         source = tokens.operand()
         tokens.expect("to")
         result, value = tokens.type(), self.value(source)
-        if operation == "trunc" and result.bits == 32 and isinstance(value, Node) and value.extent:
-            self.calls().require_32_bits(value, f"{value.extent}, as the DSL's `.shape` gives it")
         if operation in _POINTER_CASTS:
             return value if result.bits == 64 else self.graph.truncate(as_node(value), result.bits)
         if operation == "bitcast":
@@ -183,7 +181,12 @@ class Executor:
 
     def _store(self, tokens: Tokens) -> None:
         source, pointer = self._operands(tokens)
-        self.memory.store(as_address(self.value(pointer)), source.type, self.value(source))
+        value = self.value(source)
+        if fields := self._packing.stores.get(tokens.text):
+            held = [(field, as_node(self.locals[name])) for field, name in fields]
+            if any(node.constant is None for _, node in held):
+                value = self.graph.packed(as_node(value), held)
+        self.memory.store(as_address(self.value(pointer)), source.type, value)
 
     def _offset(self, base: Value, offset: Node) -> Value:
         if not isinstance(base, Address):

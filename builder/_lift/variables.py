@@ -14,9 +14,8 @@ def variable_nodes(signature: Signature) -> dict[str, Node]:
         dtype = DTYPES[scalar.dtype]
         nodes[f"{scalar.name}.value"].most = 1 if dtype.name == "bool" else (1 << dtype.bits) - 1
         nodes[f"{scalar.name}.given"].most = 1
-    for term in (term for rule in signature.tensors for term in rule.shape):
-        if isinstance(term, str):
-            nodes[term].extent = term
+    for name, dtype_name in signature.computed:
+        nodes[f"{name}.computed"].most = (1 << DTYPES[dtype_name].bits) - 1
     for dim in signature.dims:
         nodes[dim.name].zeros = trailing_zeros(dim.multiple_of)
         if dim.min >= 0:

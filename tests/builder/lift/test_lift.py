@@ -53,16 +53,16 @@ def test_only_short_fixed_loops_are_unrolled(limit, kept, result):
 
 def test_constants_fold_terms_are_shared_and_dead_ones_go():
     body = f"""
-      %six = mul i32 2, 3
-      %a = mul i32 %n, %six
-      %b = mul i32 6, %n
+      %factor = mul i32 3, 11
+      %a = mul i32 %n, %factor
+      %b = mul i32 33, %n
       %dead = sdiv i32 7, %n
       %sum = add i32 %a, %b
       store i32 %sum, ptr %out
       {LAUNCH}"""
     program, _ = lift_and_check(*host_function(body, n="i32"))
     assert operations(program) == ["mul", "add", "launch", "stop"]
-    assert first_words(program, 5) == [60]
+    assert first_words(program, 5) == [330]
 
 
 def test_a_division_by_zero_refuses_the_call():

@@ -204,6 +204,9 @@ class Scope:
             result = Reading(bits_of(node.kind), Sign.SIGNED if "s" in name else Sign.UNSIGNED)
             unsaturated = graph.apply("ne", "i64", node, graph.constant(result.span[1]))
             return [self.read(first, reading), {Hazard(node, result): unsaturated}]
+        signs = {self._sizes.natural(operand, bits).sign for operand in node.operands}
+        if name in ("eq", "ne") and bits >= 32 and signs == {Sign.SIGNED}:
+            reading = Reading(bits, Sign.SIGNED)  # So it shares a check with their other readers.
         wraps = idioms.is_reciprocal(node)
         dividend = self.read(first, reading._replace(sign=Sign.LOW) if wraps else reading)
         return [dividend, *(self.read(operand, reading) for operand in rest)]

@@ -11,7 +11,7 @@ from ..graph import Graph, Node
 from ..tma import encoded_fields
 from .hazards import Hazard, Hazards, Tracer
 from .ranges import Order, order_in
-from .sizes import Reading, Role, Sign, Sizes
+from .sizes import Reading, Sign, Sizes
 from .variables import Variable
 from .wording import refusal
 
@@ -77,10 +77,10 @@ def _in_effect(tracer: Tracer, block: Block, effect: Effect) -> Iterator[tuple[s
         return
     for place, node, reading in _geometry(effect):
         yield place, scope.read(node, reading)
-        if node.operation == "move" and sizes.role(node) is not Role.SIZE:
-            # Whatever it was made from, a launch's size must not be cut short.
+        if node.operation == "move":
+            # Whatever it was made from, a launch's size must not be cut short, or negative.
             fits = graph.apply("ule", "i64", node.operands[0], graph.constant(reading.span[1]))
-            yield place, {Hazard(node, reading): fits}
+            yield place, {Hazard(node, Reading(reading.bits - 1, Sign.UNSIGNED)): fits}
     for param in effect.params:
         for _, size, node in param.cells:
             # The IR does not say whether a parameter is signed, and most short ones are not.

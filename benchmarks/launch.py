@@ -16,8 +16,6 @@ from collections.abc import Callable
 from pathlib import Path
 from typing import Any
 
-from runtime._kernel import dispatcher_of
-
 sys.path.insert(0, str(Path(__file__).parent.parent))
 
 import torch
@@ -26,6 +24,7 @@ import runtime
 from benchmarks import export_peer, triton_peers
 from benchmarks.timing import Batch, batch_of, microseconds_per_call, verdict
 from runtime._cuda.contexts import find_context
+from runtime._kernel import dispatcher_of
 
 CALLS = 300
 ARGUMENT_SETS = 10  # no call repeats the one before it

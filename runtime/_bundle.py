@@ -1,25 +1,23 @@
-"""Opens bundles."""
+"""Opens bundles.
+
+Imports are most of the start-up, so what a first launch can do without is imported on use.
+"""
 
 import os
 import warnings
 from collections.abc import Callable, Iterator, Mapping
+from typing import TYPE_CHECKING
 
-from ._arguments.recorder import CallLog, CallRecord, Recorder
-from ._cuda.loading import preload
 from ._cuda.settings import Settings
 from ._dispatch.dispatcher import Dispatcher
 from ._errors import BundleError, UnknownKernelError, did_you_mean, listed
 from ._formats.family import Family
 from ._formats.store import SHARD_KEY, Store, open_store
-from ._formats.tuning_table import (
-    PreferencesByGpu,
-    fresh_and_stale,
-    group_preferences,
-    load_table,
-    shipped_winners,
-)
-from ._formats.wheels import open_package
 from ._kernel import Kernel, dispatcher_of
+
+if TYPE_CHECKING:
+    from ._arguments.recorder import CallRecord, Recorder
+    from ._formats.tuning_table import PreferencesByGpu
 
 Path = str | os.PathLike[str]
 
@@ -52,7 +50,9 @@ class Bundle(Mapping[str, Kernel]):
         self._tuning: PreferencesByGpu = {}
         if tuning is not None:
             self._follow(tuning)
-        else:
+        elif store.manifest.tuning:
+            from ._formats.tuning_table import group_preferences, shipped_winners
+
             # The builder ships no stale entry, so the variants need not all be read to check.
             self._tuning = group_preferences(shipped_winners(store))
 
@@ -62,6 +62,8 @@ class Bundle(Mapping[str, Kernel]):
         )
 
     def _follow(self, source: Path) -> None:
+        from ._formats.tuning_table import fresh_and_stale, group_preferences, load_table
+
         winners = load_table(source).entries
         names = {winner.kernel for winner in winners if winner.kernel in self}
         variants = [(name, v.entry) for name in names for v in self._family(name).variants()]
@@ -89,15 +91,19 @@ class Bundle(Mapping[str, Kernel]):
 
     def preload(self, device: int | None = None) -> None:
         """Loads every variant that runs on the device, by default the current one."""
+        from ._cuda.loading import preload
+
         preload(list(map(dispatcher_of, self.values())), device, all_required=False)
 
     def record(
         self,
-        callback: Callable[[CallRecord, bool], object] | None = None,
+        callback: Callable[["CallRecord", bool], object] | None = None,
         *,
         misses_only: bool = False,
-    ) -> Recorder:
+    ) -> "Recorder":
         """Starts recording. `callback(call, covered)` hears of each distinct call once."""
+        from ._arguments.recorder import CallLog, Recorder
+
         log = CallLog(callback, misses_only)
         self._settings.add_log(log)
         return Recorder(log, self._settings.remove_log)
@@ -161,4 +167,6 @@ def load_package(
     evaluator: str | None = None,
 ) -> Bundle:
     """Like `load`, for a bundle that pip installed. Its wheels for several targets load as one."""
+    from ._formats.wheels import open_package
+
     return Bundle(open_package(name), digest, tuning, pdl, evaluator)

@@ -3,7 +3,6 @@
 from typing import Any, NamedTuple, NoReturn
 
 from ._arguments.binding import usage
-from ._cuda.loading import preload
 from ._cuda.router import Router, gpu_for
 from ._cuda.settings import Settings
 from ._dispatch.dispatcher import Dispatcher
@@ -43,6 +42,8 @@ class Kernel(Router):
 
     def preload(self, device: int | None = None) -> None:
         """Loads every selected variant that runs on the device, by default the current one."""
+        from ._cuda.loading import preload
+
         preload([self._dispatcher], device, all_required=True)
 
     def explain(self, /, *args: Any, **kwargs: Any) -> Explanation:

@@ -7,7 +7,7 @@ from pathlib import Path
 from runtime._dispatch.coverage import needed_by_calls
 from runtime._errors import UsageError, listed
 from runtime._formats.store import ComposedStore, Store, content_hash, file_name
-from runtime._formats.targets import Target
+from runtime._formats.targets import Target, targets_meant
 from runtime._formats.tuning_table import narrow_table
 
 from .._bundle.contents import Contents, Part, contents_of, variant_keys
@@ -30,12 +30,15 @@ def _composed(store: Store, parts: Sequence[Part]) -> Store:
 def _on_targets(parts: Sequence[Part], targets: Sequence[Target]) -> list[Part]:
     available = sorted({part.target for part in parts})
     for target in targets:
-        if target not in available:
+        if not targets_meant([target], available):
             raise UsageError(
                 f"--target {target}: no chosen kernel was built for it; expected one of "
                 f"{listed(available)}."
             )
-    return [part for part in parts if not targets or part.target in targets]
+    built: dict[str, list[Target]] = {}
+    for part in parts:
+        built.setdefault(part.kernel, []).append(part.target)
+    return [part for part in parts if part.target in targets_meant(targets, built[part.kernel])]
 
 
 def subset(

@@ -9,7 +9,7 @@ from typing import Any
 
 from runtime._errors import UsageError, did_you_mean, listed
 from runtime._formats.dtypes import find_dtype
-from runtime._formats.targets import Target
+from runtime._formats.targets import Target, targets_meant
 
 from .discovery import load_specs
 from .expansion import Expansion, expand
@@ -55,9 +55,10 @@ def _has_value(job: Job, axis: str, text: str) -> bool:
     return spelt(value) in (text, text.lower().replace(" ", ""))
 
 
-def _wanted(job: Job, selection: Selection) -> bool:
-    on_target = not selection.targets or job.target in selection.targets
-    return on_target and all(_has_value(job, *setting) for setting in selection.variant)
+def _wanted(jobs: Sequence[Job], selection: Selection) -> list[Job]:
+    targets = targets_meant(selection.targets, {job.target for job in jobs})
+    on_target = (job for job in jobs if job.target in targets)
+    return [job for job in on_target if all(_has_value(job, *x) for x in selection.variant)]
 
 
 def select(paths: Sequence[Path], selection: Selection) -> list[Expansion]:
@@ -68,7 +69,7 @@ def select(paths: Sequence[Path], selection: Selection) -> list[Expansion]:
     expansions = [expand(spec, full) for spec in specs if spec.name in names]
     available = dict.fromkeys(job.target for expansion in expansions for job in expansion.jobs)
     for target in selection.targets:
-        if target not in available:
+        if not targets_meant([target], available):
             raise UsageError(
                 f"--target {target}: no chosen spec has a variant for it; they have "
                 f"{listed(available)}. Add it to the `targets` of a kernel that is portable"
@@ -77,7 +78,7 @@ def select(paths: Sequence[Path], selection: Selection) -> list[Expansion]:
     expansions = [
         replace(expansion, jobs=jobs)
         for expansion in expansions
-        if (jobs := [job for job in expansion.jobs if _wanted(job, selection)])
+        if (jobs := _wanted(expansion.jobs, selection))
     ]
     if not expansions:
         settings = " ".join(f"--variant {axis}={text}" for axis, text in selection.variant)

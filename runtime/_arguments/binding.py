@@ -221,6 +221,13 @@ class Call:
         assert framework.current_stream
         return framework.current_stream(self.ordinal() or 0)
 
+    @property
+    def may_cross_streams(self) -> bool:
+        """False where every array is of the framework whose current stream the launch takes."""
+        streamless = (not framework_of(x.source).current_stream for x in self.arrays.values())
+        given = self.given_stream is not None
+        return self.order_streams and bool(self.arrays) and (given or any(streamless))
+
     def required_stream(self) -> int:
         if (stream := self.stream()) is not None:
             return stream

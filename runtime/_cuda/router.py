@@ -4,11 +4,11 @@ The launcher takes a call whole when it has a route for it. All else comes here:
 refusals, other frameworks' arrays, and every call under the Python evaluator.
 """
 
+import functools
 from collections.abc import Callable, Mapping, Sequence
 from typing import TYPE_CHECKING, Any
 
 from .._arguments.binding import Call, UnreadableArgument
-from .._arguments.call_file import describe_call
 from .._dispatch.dispatcher import Dispatcher
 from .._dispatch.evaluation import first_to_accept
 from .._dispatch.gpu import DescribedGpu, Gpu
@@ -21,7 +21,6 @@ from .contexts import Context, context_for, current_context_id
 from .driver import driver, raise_if_halted
 from .lowering import lower
 from .settings import Settings
-from .streams import export_deferred, order_launch
 
 if TYPE_CHECKING or native is None:
 
@@ -42,6 +41,14 @@ if TYPE_CHECKING or native is None:
 
 else:
     _Launcher = native.Launcher
+
+
+@functools.cache
+def _streams() -> Any:
+    """Most programs never cross streams, and do not pay for this import."""
+    from . import streams
+
+    return streams
 
 
 def _route_device(call: Call, context: Context) -> int:
@@ -69,8 +76,6 @@ def gpu_for(call: Call) -> Gpu:
 class Router(_Launcher):
     """`Kernel` inherits this, since delegating a call would cost a Python frame."""
 
-    _order_launch = staticmethod(order_launch)  # for the native launcher
-
     def __init__(self, dispatcher: Dispatcher, settings: Settings) -> None:
         self._dispatcher = dispatcher
         self._settings = settings
@@ -88,16 +93,20 @@ class Router(_Launcher):
         if call.describes_device:
             raise CallError(f"{call.kernel}: device: expected an ordinal, got {call.device!r}.")
         stream = call.required_stream()
-        export_deferred(call, stream)
+        if call.deferred:
+            _streams().export_deferred(call, stream)
         try:
             context = context_for(call)
-            arrays = [array.source for array in call.arrays.values() if call.order_streams]
-            finish = order_launch(arrays, call.given_stream, stream, context.ordinal, call.exports)
-            self._launch_in(context, call, stream)
+            if call.may_cross_streams:
+                arrays, given = [array.source for array in call.arrays.values()], call.given_stream
+                finish = self._order_launch(arrays, given, stream, context.ordinal, call.exports)
+                self._launch_in(context, call, stream)
+                finish()
+            else:
+                self._launch_in(context, call, stream)
         except (CallError, DeviceError):
             self._record(call, covered=False)
             raise
-        finish()
         call.mark_written()
         self._record(call, covered=True)
 
@@ -158,10 +167,16 @@ class Router(_Launcher):
 
     def _record(self, call: Call, covered: bool) -> None:
         if logs := self._settings.call_logs:
+            from .._arguments.call_file import describe_call
+
             family, selection = self._dispatcher.family, self._dispatcher.selection
             record = describe_call(family.name, selection, family.interface.arguments, call.values)
             for log in logs:
                 log.add(record, covered)
+
+    def _order_launch(self, *args: Any) -> Callable[[], None]:
+        finish: Callable[[], None] = _streams().order_launch(*args)
+        return finish
 
     def _launch_error(self, code: int, variant: str, done: int) -> Error:
         return driver().launch_error(code, variant, done)

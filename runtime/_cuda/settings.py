@@ -2,12 +2,15 @@
 
 import os
 import threading
+from typing import TYPE_CHECKING
 
 from .._arguments.binding import Call
-from .._arguments.recorder import CallLog
 from .._errors import Error
 from .._extension import choose_evaluator
 from .._formats.interpreter import MAX_CLUSTER
+
+if TYPE_CHECKING:
+    from .._arguments.recorder import CallLog
 
 _SWITCH = {"1": True, "true": True, "on": True, "0": False, "false": False, "off": False}
 # Bits of `Settings.python_calls`, which native/launcher.h repeats.
@@ -44,12 +47,12 @@ class Settings:
     def uses_pdl(self, call: Call) -> bool:
         return self.pdl and call.pdl
 
-    def add_log(self, log: CallLog) -> None:
+    def add_log(self, log: "CallLog") -> None:
         with self._lock:
             self.call_logs += (log,)
             self._update_python_calls()
 
-    def remove_log(self, log: CallLog) -> None:
+    def remove_log(self, log: "CallLog") -> None:
         with self._lock:
             self.call_logs = tuple(other for other in self.call_logs if other is not log)
             self._update_python_calls()

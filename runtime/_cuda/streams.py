@@ -20,11 +20,30 @@ _BLOCKING_SYNC, _DISABLE_TIMING = 1, 2
 _NON_BLOCKING = 1
 
 
+def _relax_capture_mode(api: Any) -> Any:
+    """In any other mode, asking about work in flight would break a capture on another thread."""
+    relaxed = api.CUstreamCaptureMode.CU_STREAM_CAPTURE_MODE_RELAXED
+    return api.cuThreadExchangeStreamCaptureMode(relaxed)[1]
+
+
 def _is_capturing(stream: int) -> bool:
     if stream <= LEGACY_STREAM:
         return False
     status, state = driver().api.cuStreamIsCapturing(stream)
     return not status and bool(state)
+
+
+def _is_idle(stream: int, ordinal: int) -> bool:
+    """A needless wait would cost several driver calls, and the launch its overlap by PDL."""
+    if _is_capturing(stream):
+        return False
+    context = find_context(ordinal, stream=stream)
+    api = context.cuda.api
+    with context.made_current():
+        before = _relax_capture_mode(api)
+        (status,) = api.cuStreamQuery(stream)
+        api.cuThreadExchangeStreamCaptureMode(before)
+    return not status
 
 
 def _record_event(stream: int, ordinal: int | None, flags: int = _DISABLE_TIMING) -> Any:
@@ -78,9 +97,7 @@ class _Holder:
         self._held.put((event, objects))
 
     def _release(self) -> None:
-        # In any other mode, waiting here would break a capture on another thread.
-        relaxed = self._api.CUstreamCaptureMode.CU_STREAM_CAPTURE_MODE_RELAXED
-        self._api.cuThreadExchangeStreamCaptureMode(relaxed)
+        _relax_capture_mode(self._api)
         while True:
             event, objects = self._held.get()
             self._api.cuEventSynchronize(event)
@@ -109,13 +126,14 @@ def order_launch(
                 continue
             producers[producer] = producers.get(producer) or not ask
         foreign.append(array)
-    capturing = bool(foreign) and _is_capturing(stream)
-    if capturing:  # Work outside the graph is ordered by whoever replays it.
+    if producers and _is_capturing(stream):  # Whoever replays a graph orders what is outside.
         producers = {key: value for key, value in producers.items() if _is_capturing(key)}
     for producer in producers:
-        _wait(stream, producer, ordinal)
+        if not _is_idle(producer, ordinal):
+            _wait(stream, producer, ordinal)
 
     def after_launch() -> None:
+        capturing = bool(foreign) and _is_capturing(stream)  # A wait may have drawn it into one.
         for producer, waits in producers.items():
             if waits:  # The array interface asks this of a consumer on another stream.
                 _wait(producer, stream, ordinal)

@@ -1,20 +1,21 @@
 """Decides the calls of one kernel: which variant takes each, or why none does."""
 
 from collections.abc import Mapping, Sequence
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from .._arguments.binding import Call
 from .._errors import CallError
 from .._formats.device import Device
 from .._formats.family import Family, StoredVariant
 from .._formats.interpreter import Encoder, encode_nothing
-from .._formats.tuning_table import Preferences, PreferencesByGpu
 from .evaluation import Choice, first_to_accept
 from .gpu import Gpu, runnable_targets
-from .miss import explain_miss
 from .overlap import check_overlap, pairs_to_check
 from .search import Shortlist, features_of, shortlist
 from .selection import Selection, complete, is_selected, narrow
+
+if TYPE_CHECKING:
+    from .._formats.tuning_table import Preferences, PreferencesByGpu
 
 _SHORTLISTS_TO_KEEP = 256
 
@@ -22,7 +23,7 @@ _SHORTLISTS_TO_KEEP = 256
 class Dispatcher:
     """A kernel's variants, narrowed by a selection and ordered by a tuning table."""
 
-    def __init__(self, family: Family, selection: Selection, tuning: PreferencesByGpu) -> None:
+    def __init__(self, family: Family, selection: Selection, tuning: "PreferencesByGpu") -> None:
         self.family = family
         self.selection = selection
         self.pairs = pairs_to_check(family.interface)
@@ -35,7 +36,7 @@ class Dispatcher:
     def variants(self) -> list[StoredVariant]:
         return [v for v in self.family.variants() if is_selected(self.selection, v)]
 
-    def preferences(self, device: Device) -> Preferences | None:
+    def preferences(self, device: Device) -> "Preferences | None":
         return self._tuning.get((self.family.name, device.name))
 
     def read(self, args: Sequence[Any], kwargs: Mapping[str, Any], defer: bool = False) -> Call:
@@ -61,6 +62,8 @@ class Dispatcher:
         if choice := first_to_accept(self.shortlist(call, gpu).variants, call.values, gpu, encode):
             self.check_overlap(call)
             return choice
+        from .miss import explain_miss
+
         family = self.family
         selection, targets = complete(family, self.selection), runnable_targets(family, gpu)
         untuned = shortlist(family, selection, call.values, targets, gpu.device).variants

@@ -1,7 +1,7 @@
 """Searches the index for the variants that might take a call, and puts them in order."""
 
 from collections.abc import Iterable, Sequence
-from typing import NamedTuple
+from typing import TYPE_CHECKING, NamedTuple
 
 from .._arguments.tensor import Tensor, Value, Values
 from .._formats.device import Device
@@ -10,9 +10,11 @@ from .._formats.family import Family, StoredVariant
 from .._formats.index import ABSENT, KIND, NUMBER, VALUE, Box, parse_feature, tensor_kind
 from .._formats.schema import INT64_MAX, INT64_MIN
 from .._formats.targets import Target
-from .._formats.tuning_table import Preferences
 from .gpu import wrong_assumption
 from .selection import Selection, is_selected, may_hold
+
+if TYPE_CHECKING:
+    from .._formats.tuning_table import Preferences
 
 
 class Shortlist(NamedTuple):
@@ -85,7 +87,7 @@ def shortlist(
     values: Values,
     targets: Sequence[Target],
     device: Device | None = None,
-    preferences: Preferences | None = None,
+    preferences: "Preferences | None" = None,
 ) -> Shortlist:
     search = _Search(family, values, exact=preferences is not None)
     variants = [

@@ -7,7 +7,6 @@ from typing import Any
 from .._errors import BundleError
 from . import schema
 from .cubin import check_cubin
-from .hashing import variant_hash
 from .index import (
     MAX_DEPTH,
     TENSOR_KINDS,
@@ -43,6 +42,8 @@ class StoredVariant:
 
     @functools.cached_property
     def hash(self) -> str:
+        from .hashing import variant_hash
+
         return variant_hash(self.entry)
 
     @functools.cached_property

@@ -22,7 +22,6 @@ KIND, VALUE = -2, -1  # a feature is one of these, or the number of an axis
 ABSENT, NUMBER = 1, 2  # values of KIND; a tensor's comes from `tensor_kind`
 
 _FEATURE = re.compile(rf"(.+)\.(?:(kind)|(value)|shape\[([0-{MAX_RANK - 1}])\])")
-_VARIANT_HASH = re.compile(r"[0-9a-f]{32}")
 
 Box = dict[str, tuple[int, int]]  # feature: (low, high). A feature that is 0 lies in every range.
 
@@ -141,7 +140,7 @@ def _range(data: Any) -> tuple[int, int]:
 
 
 def _variant_hash(data: Any) -> str:
-    require(type(data) is str and _VARIANT_HASH.fullmatch(data), "32 hexadecimal digits", data)
+    require(schema.is_hexadecimal(data, 32), "32 hexadecimal digits", data)
     return str(data)
 
 

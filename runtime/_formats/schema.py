@@ -2,7 +2,6 @@
 
 import json
 import math
-import re
 from collections.abc import Callable, Collection
 from typing import Any, NamedTuple, TypeVar
 
@@ -10,7 +9,6 @@ T = TypeVar("T")
 Reader = Callable[[Any], T]
 
 INT64_MIN, INT64_MAX, UINT64_MAX = -(1 << 63), (1 << 63) - 1, (1 << 64) - 1
-_SHA256 = re.compile(r"[0-9a-f]{64}")
 
 
 class Malformed(Exception):
@@ -59,10 +57,14 @@ def text(data: Any) -> str:
     return data
 
 
+def is_hexadecimal(data: Any, digits: int) -> bool:
+    return type(data) is str and len(data) == digits and not data.strip("0123456789abcdef")
+
+
 def sha256(data: Any) -> str:
-    if type(data) is not str or not _SHA256.fullmatch(data):
+    if not is_hexadecimal(data, 64):
         raise Malformed("a SHA-256 hash", data)
-    return data
+    return str(data)
 
 
 def literal(data: Any, depth: int = 0) -> Any:

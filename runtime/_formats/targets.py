@@ -1,6 +1,7 @@
 """Compilation targets, and the GPUs that each one's cubins run on."""
 
 import re
+from collections.abc import Collection
 from typing import NamedTuple
 
 from .._errors import did_you_mean
@@ -41,6 +42,12 @@ class Target(NamedTuple):
         if self.suffix == "a" or _OLD_THOR in (capability, (self.major, self.minor)):
             return minor == self.minor
         return minor >= self.minor
+
+
+def targets_meant(wanted: Collection[Target], available: Collection[Target]) -> set[Target]:
+    """Those of one kernel's targets that `--target` picks. One for a family stands in for `a`."""
+    stand_ins = (x if x in available or x.suffix != "a" else x._replace(suffix="f") for x in wanted)
+    return set(available).intersection(stand_ins) if wanted else set(available)
 
 
 def compiler_problem(target: Target, cuda: tuple[int, int]) -> str:

@@ -31,6 +31,10 @@ class Poller(NamedTuple):
     lone_blocks: int = 0  # of the form that takes over where that cluster does not fit
 
 
+def has_axis(kernel: Kernel, name: str) -> bool:
+    return any(axis.name == name for axis in dispatcher_of(kernel).family.interface.axes)
+
+
 class Rehearsal:
     """Given as the stream, it gets a checked call's steps, and nothing is launched."""
 
@@ -82,6 +86,8 @@ class Operation:
                 f"{self._name}: this runtime lays out workspaces for protocol {PROTOCOL}, and the "
                 f"bundle's kernels do not ({error}) {rebuild}."
             ) from None
+        if axes.get("transport") == "peers" and not has_axis(kernel, "transport"):
+            del axes["transport"]  # A receiver of format 1 has no fence, which suits only peers.
         try:
             kernel = kernel.select(**axes)
         except CallError as error:
@@ -183,10 +189,11 @@ class Operation:
         if isinstance(stream, Rehearsal):
             stream.steps, stream.like = steps, like
             return
-        handle = self._stream_of(like) if stream is None else stream_handle(stream)
+        stream = self._stream_of(like) if stream is None else stream
+        stream_handle(stream)  # A bad stream is refused while the ranks are still in step.
         try:
             for kernel, arguments in steps:
-                kernel(**arguments, stream=handle)
+                kernel(**arguments, stream=stream)
         except BaseException:
             self._workspace.out_of_step = True
             raise

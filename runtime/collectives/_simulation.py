@@ -1,22 +1,26 @@
 """All ranks of a group on one GPU, in one process, each with allocations of its own."""
 
 import contextlib
+import itertools
 import math
 import random
 from collections.abc import Callable, Sequence
+from numbers import Number
+from types import NoneType
 from typing import Any, Generic, Self, TypeVar
 
 from .._arguments.frameworks import stream_handle
-from .._arguments.tensor import device_ordinal
+from .._arguments.tensor import Tensor, device_ordinal
 from .._bundle import Bundle
 from .._cuda.contexts import Context, find_context
+from .._cuda.streams import order_launch
 from .._errors import CallError
 from .._formats.family import StoredVariant
 from .._formats.interpreter import Launch
 from .._formats.plan import Function
 from .._kernel import Kernel, dispatcher_of
 from ._groups import ALIGNMENT, Group, Memory, check_size
-from ._operation import Operation, Poller, Rehearsal, Step
+from ._operation import Operation, Poller, Rehearsal, Step, has_axis
 
 _NON_BLOCKING, _NO_TIMING = 1, 2
 # Kernels that poll may fill this much of the GPU. The rest is for those that they wait for.
@@ -89,19 +93,27 @@ class SimulatedGroup:
             self, [first, *(kind(bundle, rank, **options) for rank in self._ranks[1:])]
         )
 
-    def _launch(self, calls: Sequence[Sequence[Step]], stream: int) -> None:
-        origin, (start, *ends) = self._context.cuda.api.CUstream(stream), self._events
-        if self.concurrent:
-            self._call("cuEventRecord", start, origin)
-            for own in self._streams:
-                self._call("cuStreamWaitEvent", own, start, 0)
-        streams = [int(own) for own in self._streams] or [stream] * self.size
-        for phase in zip(*calls, strict=True):
-            for (kernel, arguments), own in zip(phase, streams, strict=True):
-                kernel(**arguments, stream=own)
+    def _launch(self, calls: Sequence[Sequence[Step]], stream: Any) -> None:
+        phases = list(zip(*calls, strict=True))
+        if not self.concurrent:
+            for kernel, arguments in itertools.chain(*phases):
+                kernel(**arguments, stream=stream)
+            return
+        values = (value for step in itertools.chain(*calls) for value in step.arguments.values())
+        arrays = [x for x in values if not isinstance(x, (Tensor, Number, NoneType))]
+        origin, (start, *ends) = stream_handle(stream), self._events
+        finish = order_launch(arrays, stream, origin, self._context.ordinal)
+        self._call("cuEventRecord", start, origin)
+        for own in self._streams:
+            self._call("cuStreamWaitEvent", own, start, 0)
+        for phase in phases:
+            for (kernel, arguments), own in zip(phase, self._streams, strict=True):
+                # The fork and the join order them. Any other wait could keep the ranks apart.
+                kernel(**arguments, stream=int(own), options={"order_streams": False})
         for own, end in zip(self._streams, ends, strict=True):
             self._call("cuEventRecord", end, own)
             self._call("cuStreamWaitEvent", origin, end, 0)
+        finish()
 
     def close(self) -> None:
         """Frees every workspace. No operation of the group, and no graph of one, may run after."""
@@ -137,7 +149,7 @@ def _loaded(kernel: Kernel, context: Context) -> list[tuple[StoredVariant, list[
 
 
 def _form_that_runs(poller: Poller, context: Context) -> Poller:
-    if poller.cluster == 1:
+    if not has_axis(poller.kernel, "clustered"):
         return poller
     clustered = poller.kernel.select(clustered=True)
     if all(context.max_cluster(v) >= poller.cluster for v, _ in _loaded(clustered, context)):
@@ -190,8 +202,7 @@ class Simulated(Generic[Kind]):
                 f"{operation._name}: expected the same number of tokens on every rank, but `out` "
                 f"has {' or '.join(map(str, sorted(rows)))} rows."
             )
-        handle = operation._stream_of(held.like) if stream is None else stream_handle(stream)
-        self._group._launch(calls, handle)
+        self._group._launch(calls, operation._stream_of(held.like) if stream is None else stream)
 
     def check(self) -> None:
         for operation in self.ranks:

@@ -17,7 +17,7 @@ from .._errors import CallError, Error, listed
 from .._formats.dtypes import DTYPES
 from ._groups import ALIGNMENT, Group
 
-PROTOCOL = 2
+PROTOCOL = 1
 _DIGEST_BYTES = 16
 _SHARE_AT, _AGREEMENT_AT = 16, 32  # after the state
 _QUIET = bytes(4 * 16)  # the alarm, with a word for each rank

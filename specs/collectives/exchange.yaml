@@ -3,7 +3,7 @@ name: query_send
 entry: gathers.py:Send
 targets: [sm_90a, sm_100f, sm_120f]
 matrix:
-  protocol: [2]
+  protocol: [1]
   world: [2, 4, 8, 16]
   transport: [peers, multicast]
   dtype: [bf16, f16, f8e4m3]
@@ -39,7 +39,7 @@ name: query_collect
 entry: gathers.py:collect_queries
 targets: [sm_90a, sm_100f, sm_120f]
 matrix:
-  protocol: [2]
+  protocol: [1]
   world: [2, 4, 8, 16]
   transport: [peers, multicast]
   dtype: [bf16, f16, f8e4m3]
@@ -75,7 +75,7 @@ name: kv_send
 entry: gathers.py:Send
 targets: [sm_90a, sm_100f, sm_120f]
 matrix:
-  protocol: [2]
+  protocol: [1]
   world: [2, 4, 8, 16]
   transport: [peers, multicast]
   dtype: [bf16, f16, f8e4m3]
@@ -110,7 +110,7 @@ name: kv_collect
 entry: gathers.py:collect_rows
 targets: [sm_90a, sm_100f, sm_120f]
 matrix:
-  protocol: [2]
+  protocol: [1]
   world: [2, 4, 8, 16]
   transport: [peers, multicast]
   dtype: [bf16, f16, f8e4m3]
@@ -145,7 +145,7 @@ name: attention_send
 entry: merge.py:send
 targets: [sm_90a, sm_100f, sm_120f]
 matrix:
-  protocol: [2]
+  protocol: [1]
   world: [2, 4, 8, 16]
   dtype: [bf16, f16]
   lse_dtype: [f32, bf16, f16]
@@ -192,7 +192,7 @@ name: attention_merge
 entry: merge.py:merge
 targets: [sm_90a, sm_100f, sm_120f]
 matrix:
-  protocol: [2]
+  protocol: [1]
   world: [2, 4, 8, 16]
   dtype: [bf16, f16]
 default_build: [sm == 90, world <= 8, dtype == bf16]

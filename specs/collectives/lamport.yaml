@@ -3,7 +3,7 @@ name: lamport_publish
 entry: publish.py:Publish
 targets: [sm_90a, sm_100f, sm_120f]
 matrix:
-  protocol: [2]
+  protocol: [1]
   world: [2, 4, 8, 16]
   transport: [peers, multicast]
   to: [everyone, owners, columns]
@@ -57,7 +57,7 @@ name: lamport_copy
 entry: consume.py:Copy
 targets: [sm_90a, sm_100f, sm_120f]
 matrix:
-  protocol: [2]
+  protocol: [1]
   sources: [1, 2, 4, 8, 16]
   transport: [peers, multicast]
   sentinel: [half, word]
@@ -89,7 +89,7 @@ name: all_reduce_relay
 entry: consume.py:Relay
 targets: [sm_90a, sm_100f, sm_120f]
 matrix:
-  protocol: [2]
+  protocol: [1]
   world: [2, 4, 8, 16]
   transport: [peers, multicast]
   with_residual: [false, true]
@@ -122,7 +122,7 @@ name: all_reduce_norm
 entry: consume.py:reduce_and_norm
 targets: [sm_90a, sm_100f, sm_120f]
 matrix:
-  protocol: [2]
+  protocol: [1]
   sources: [1, 2, 4, 8, 16]
   transport: [peers, multicast]
 tune:
@@ -162,7 +162,7 @@ name: all_reduce_mix
 entry: consume.py:reduce_and_norm
 targets: [sm_90a, sm_100f, sm_120f]
 matrix:
-  protocol: [2]
+  protocol: [1]
   sources: [1, 2, 4, 8, 16]
   transport: [peers, multicast]
 tune:

@@ -3,7 +3,7 @@ name: tail_collect
 entry: tail.py:Collect
 targets: [sm_90a, sm_100f, sm_120f]
 matrix:
-  protocol: [2]
+  protocol: [1]
   world: [2, 4, 8, 16]
   transport: [peers, multicast]
 tune:

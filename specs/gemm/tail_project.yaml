@@ -3,7 +3,7 @@ name: tail_project
 entry: projection.py:Projection
 targets: sm_90a   # No other GPU has WGMMA, so no other target builds.
 matrix:
-  protocol: [2]
+  protocol: [1]
   world: [2, 4, 8, 16]
   transport: [peers, multicast]
   early_weight: [false, true]   # true reads b before the PDL wait: no running kernel may write it

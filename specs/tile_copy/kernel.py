@@ -85,10 +85,11 @@ class TileCopy:
         with cute.arch.elect_one():
             cute.arch.mbarrier_init(arrived, 1)
             cute.arch.mbarrier_init_fence()
-            cute.arch.mbarrier_arrive_and_expect_tx(arrived, cute.size_in_bytes(dtype, layout))
         # The peer's barrier must be ready before a multicast reaches it.
         cute.arch.cluster_arrive()
         cute.arch.cluster_wait()
+        with cute.arch.elect_one():
+            cute.arch.mbarrier_arrive_and_expect_tx(arrived, cute.size_in_bytes(dtype, layout))
         cute.arch.griddepcontrol_wait()
 
         in_shared, in_global = self.partition(load, source, shared, rank)

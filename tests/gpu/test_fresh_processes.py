@@ -53,7 +53,7 @@ flag, seen, one = integers(0), integers(0), integers(1)
 spinning, releasing = torch.cuda.Stream(), torch.cuda.Stream()
 probes.preload()
 torch.cuda.synchronize()
-from runtime._driver import driver
+from runtime._cuda.driver import driver
 driver().api.cuModuleLoadData = None
 probes["spin"](flag, seen, 3_000_000_000, stream=spinning)
 probes["prompt_copy"].select(waits=True)(one, flag, stream=releasing)
@@ -63,7 +63,7 @@ assert seen.item() == 1
     "sixteen threads load a cold kernel once": WITH_TORCH
     + """
 import concurrent.futures, threading
-from runtime._driver import driver
+from runtime._cuda.driver import driver
 api, loads = driver().api, []
 load = api.cuModuleLoadData
 api.cuModuleLoadData = lambda image: (loads.append(1), load(image))[1]
@@ -101,7 +101,7 @@ assert in_child(launch) and launch() and in_child(refused)
 """,
     "a sticky error is named, and nothing is tried again": """
 from cuda.bindings import driver as cuda
-from runtime._contexts import find_context
+from runtime._cuda.contexts import find_context
 nowhere = runtime.Tensor(0x1000, "i32", (1,), device=0)
 probes["cooperative"](nowhere, 1, stream=0)
 cuda.cuCtxSetCurrent(find_context(0).handle)

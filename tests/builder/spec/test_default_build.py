@@ -56,3 +56,16 @@ def test_shards_of_a_full_and_a_default_build_do_not_merge(tmp_path):
     run_builder("build", path, "--shard", "2/2", "--full", "--out", tmp_path / "2")
     run_builder("merge", tmp_path / "1", tmp_path / "2", "--out", tmp_path / "out", status=1)
     assert not (tmp_path / "out/manifest.json").exists()
+
+
+def test_a_familys_variants_stand_in_for_its_first_gpus_in_build_and_pack(tmp_path):
+    both = spec("both", "[1]", targets="[sm_100a, sm_100f]")
+    family = spec("family", "[1]", targets="[sm_90a, sm_100f]")
+    path = write_spec(tmp_path / "specs", f"{both}---\n{family}")
+    run_builder("build", path, "--target", "sm_100a", "--out", tmp_path / "built")
+    run_builder("build", path, "--out", tmp_path / "whole")
+    options = ("--format", "dir", "--target", "sm_100a", "--out", tmp_path / "packed")
+    run_builder("pack", tmp_path / "whole", *options)
+    for name in ("built", "packed"):
+        kernels = runtime.load(tmp_path / name).values()
+        assert [[v.target for v in k.variants] for k in kernels] == [["sm_100a"], ["sm_100f"]]

@@ -5,6 +5,7 @@ import shutil
 import textwrap
 
 import pytest
+import yaml
 
 from runtime import collectives
 from tests.support.commands import ROOT, run_builder, run_script
@@ -291,10 +292,10 @@ def test_ranks_notice_an_earlier_block_and_another_layout(run):
 def test_a_bundle_of_another_protocol_or_without_the_kernels_is_refused(run, tmp_path):
     specs = shutil.copytree(ROOT / "specs/collectives", tmp_path / "specs")
     text = (specs / "lamport.yaml").read_text().replace("world <= 8,", "world == 2,")
-    (specs / "lamport.yaml").write_text(text.replace("protocol: [2]", "protocol: [1]"))
+    (specs / "lamport.yaml").write_text(text.replace("protocol: [1]", "protocol: [2]"))
     run_builder("build", specs, "--only", "lamport_publish", "--out", tmp_path / "other")
     script = """
-        with refused("for protocol 2.*one of 1", runtime.BundleError):
+        with refused("for protocol 1.*one of 2", runtime.BundleError):
             group.create(AllGather, bundle, hidden=64, capacity=1)
         with refused("no kernel kv_send", runtime.BundleError):
             group.create(KVGather, bundle, width=64, capacity=1)
@@ -305,3 +306,27 @@ def test_a_bundle_of_another_protocol_or_without_the_kernels_is_refused(run, tmp
 def test_every_public_name_is_documented():
     text = (ROOT / "docs/guides/collectives.md").read_text()
     assert [name for name in collectives.__all__ if not re.search(rf"`{name}\b", text)] == []
+
+
+def test_receivers_with_no_transport_axis_still_serve_peers(run, tmp_path):
+    """Format 1's have no such axis, and so no fence for multicast."""
+    specs = shutil.copytree(ROOT / "specs/collectives", tmp_path / "specs")
+    publish, copy = list(yaml.safe_load_all((specs / "lamport.yaml").read_text()))[:2]
+    publish["default_build"] = ["sm == 90", "world == 4", "to == 'columns'"]
+    copy |= {"matrix": {"protocol": [1], "sources": [1], "sentinel": ["half"]}}
+    copy |= {"let": {"transport": "'peers'"}, "default_build": "sm == 90"}
+    (specs / "lamport.yaml").write_text(yaml.safe_dump_all([publish, copy], sort_keys=False))
+    run_builder("build", specs / "lamport.yaml", "--out", tmp_path / "old")
+    script = """
+        def gather(**options):
+            *own, multicast = addresses(ranks=5)
+            group = AddressGroup(0, own, 1 << 26, lambda: None, multicast=multicast)
+            group._ranks_start_together = False
+            return AllGather(bundle, group, hidden=64, capacity=1, **options)
+
+        (op := gather())(raw("bf16", 1, 16), raw("bf16", 1, 64), stream=stream)
+        assert op.transport == "peers" and len(launched()) == 2
+        with refused("transport.*Build it from the specs", runtime.BundleError):
+            gather(transport="multicast")
+    """
+    run(script, tmp_path / "old")

@@ -61,6 +61,12 @@ def test_importing_and_opening_touch_no_driver_and_no_compiler(shipped_bundle, t
     assert run_script(script, shipped_bundle, tmp_path).stdout == "False False\n"
 
 
+def test_a_first_launch_imports_only_what_it_needs(in_child):
+    loaded = in_child("launch(); print(*(name.split('.')[-1] for name in sys.modules))").split()
+    unused = {"miss", "streams", "recorder", "call_file", "wheels", "tuning_table", "loading"}
+    assert "lowering" in loaded and not unused.intersection(loaded)
+
+
 def test_a_fork_works_before_a_load_and_is_refused_after(in_child):
     output = in_child("""
         def forked():

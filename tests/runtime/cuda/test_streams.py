@@ -108,6 +108,12 @@ def test_torchs_current_stream_itself_needs_neither(copy, driver, recorded):
     assert driver.order() == [("launch", FRAMEWORK_STREAM)] * 2 and not recorded
 
 
+def test_an_idle_stream_is_not_waited_for(copy, driver, recorded):
+    driver["streams_are_idle"] = 1
+    copy(tensor(), announcing(THEIRS), stream=TorchStream())
+    assert driver.order() == [LAUNCH, (THEIRS, "waits for", OURS)] and len(recorded) == 1
+
+
 def test_a_caller_may_take_charge_of_the_order(copy, driver, recorded):
     source, options = exporting(), {"order_streams": False, "pdl": False}
     for src in (source, announcing(THEIRS), tensor()):
@@ -158,6 +164,14 @@ def test_a_capture_waits_for_its_other_branches(copy, driver, recorded):
     copy(Captured(numpy.zeros(8, numpy.int32)), raw("i32", 8), stream=OURS)
     waits = [(OURS, "waits for", stream) for stream in (FRAMEWORK_STREAM, SPARE_STREAM)]
     assert driver.order() == [waits[0], LAUNCH, waits[1], LAUNCH]
+
+
+def test_a_stream_that_a_wait_draws_into_a_capture_counts_as_capturing(copy, driver, recorded):
+    driver["streams_are_idle"] = 1
+    driver.capture(FRAMEWORK_STREAM)
+    copy(tensor(), raw("i32", 8), stream=OURS)
+    assert driver.order() == [(OURS, "waits for", FRAMEWORK_STREAM), LAUNCH]
+    assert recorded == ["the default"]
 
 
 def test_a_green_stream_alone_gives_its_contexts_sm_count(probes, driver):

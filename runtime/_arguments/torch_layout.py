@@ -33,6 +33,7 @@ class Layout(NamedTuple):
     counter_offset: int = 0  # of the version counter's address, null in an inference tensor
     version_offset: int = 0  # of the version, in that counter
     grad_mode_is_enabled: int = 0
+    forward_ad: object = None  # the module, whose `_current_level` is -1 while there is no tangent
     getters: tuple[int, ...] = (0,) * len(GETTERS)
 
 
@@ -108,7 +109,7 @@ def _experiment(torch: Any) -> Layout:
         return ctypes.cast(library[f"aoti_torch_{name}"], ctypes.c_void_p).value or 0
 
     return Layout(
-        None,
+        torch_tensors.vet,
         None,
         _only(offset for offset, words in objects.items() if words == addresses),
         *_negation(impls(restored), impls(negated)),
@@ -116,6 +117,7 @@ def _experiment(torch: Any) -> Layout:
         counter_offset,
         _only(offset for offset, words in counters.items() if words == versions),
         function("grad_mode_is_enabled"),
+        torch.autograd.forward_ad,
         tuple(function(f"get_{name}") for name in GETTERS),
     )
 

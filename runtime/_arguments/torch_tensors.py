@@ -7,13 +7,15 @@ from .._errors import NeedsCopy, Refusal
 
 GRADIENT_REFUSAL = (
     "expected a tensor that autograd does not track, got one that requires grad while grad mode "
-    "is on. No gradient flows through a kernel. Call it under torch.no_grad() or "
-    "torch.inference_mode(), or from a torch.autograd.Function that supplies the gradient"
+    "is on, or has a tangent. No gradient flows through a kernel. Call it under torch.no_grad() "
+    "or torch.inference_mode(), or from a torch.autograd.Function that supplies the gradient"
 )
 
 
 def needs_gradient(tensor: Any) -> bool:
-    return bool(sys.modules["torch"].is_grad_enabled() and tensor.requires_grad)
+    torch = sys.modules["torch"]
+    tangent = torch.autograd.forward_ad.unpack_dual(tensor).tangent
+    return tangent is not None or bool(torch.is_grad_enabled() and tensor.requires_grad)
 
 
 def span(tensor: Any) -> int:

@@ -65,6 +65,18 @@ def _wait(waiter: int, awaited: int, ordinal: int | None) -> None:
         context.cuda.api.cuEventDestroy(event)
 
 
+def follow(stream: int, producer: int, ordinal: int) -> bool:
+    """Orders `stream` after the work on `producer`. False in a graph that `producer` is outside of.
+
+    Whoever replays a graph orders it with what is outside.
+    """
+    if _is_capturing(stream) and not _is_capturing(producer):
+        return False
+    if not _is_idle(producer, ordinal):
+        _wait(stream, producer, ordinal)
+    return True
+
+
 def export_deferred(call: Call, stream: int) -> None:
     """Reads the arrays whose producers do the ordering themselves."""
     capturing = bool(call.deferred) and _is_capturing(stream)
@@ -126,11 +138,7 @@ def order_launch(
                 continue
             producers[producer] = producers.get(producer) or not ask
         foreign.append(array)
-    if producers and _is_capturing(stream):  # Whoever replays a graph orders what is outside.
-        producers = {key: value for key, value in producers.items() if _is_capturing(key)}
-    for producer in producers:
-        if not _is_idle(producer, ordinal):
-            _wait(stream, producer, ordinal)
+    producers = {key: waits for key, waits in producers.items() if follow(stream, key, ordinal)}
 
     def after_launch() -> None:
         capturing = bool(foreign) and _is_capturing(stream)  # A wait may have drawn it into one.

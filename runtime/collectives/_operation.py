@@ -4,8 +4,10 @@ import math
 from collections.abc import Mapping, Sequence
 from typing import Any, NamedTuple, TypedDict
 
-from .._arguments.frameworks import current_stream_of, stream_handle
+from .._arguments.frameworks import current_stream_of, framework_of, stream_handle
+from .._arguments.tensor import unwrap_handle
 from .._bundle import Bundle
+from .._cuda.streams import follow
 from .._errors import BundleError, CallError
 from .._kernel import Kernel, dispatcher_of
 from ._groups import Group, whole_number
@@ -66,6 +68,7 @@ class Operation:
                 f"{name}: transport: expected 'multicast', 'peers' or None, got {transport!r}."
             )
         self._bundle, self._group, self._timeout = bundle, group, math.ceil(timeout * 1e9)
+        self._last_stream: tuple[int, object] | None = None
         self._wanted_transport, self.transport = transport, "peers"
         self.capacity = whole_number(f"{name}: capacity", capacity, 1, 65535)
         self._refuse_if_closed()
@@ -177,6 +180,15 @@ class Operation:
             )
         return stream
 
+    def _follow_last_call(self, like: Any, stream: Any) -> None:
+        """Two calls at once would mix their data in the one workspace."""
+        handle = self._stream_of(like) if stream is None else stream_handle(stream)
+        if self._last_stream and self._last_stream[0] != handle:
+            follow(handle, self._last_stream[0], self._group._context.ordinal)
+        # A bare handle may be destroyed by then. A stream object is kept, and torch keeps its own.
+        lasts = framework_of(like).is_torch if stream is None else unwrap_handle(stream) != handle
+        self._last_stream = (handle, stream) if lasts else None
+
     def _run(self, steps: Sequence[Step], like: Any, stream: Any) -> None:
         """A call that stopped after its first kernel would put this rank out of step."""
         self.check()
@@ -189,8 +201,8 @@ class Operation:
         if isinstance(stream, Rehearsal):
             stream.steps, stream.like = steps, like
             return
+        self._follow_last_call(like, stream)
         stream = self._stream_of(like) if stream is None else stream
-        stream_handle(stream)  # A bad stream is refused while the ranks are still in step.
         try:
             for kernel, arguments in steps:
                 kernel(**arguments, stream=stream)

@@ -202,6 +202,7 @@ class Simulated(Generic[Kind]):
                 f"{operation._name}: expected the same number of tokens on every rank, but `out` "
                 f"has {' or '.join(map(str, sorted(rows)))} rows."
             )
+        operation._follow_last_call(held.like, stream)
         self._group._launch(calls, operation._stream_of(held.like) if stream is None else stream)
 
     def check(self) -> None:

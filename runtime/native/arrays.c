@@ -43,6 +43,7 @@ struct ArrayType {
   unsigned long long negation_key;
   Py_ssize_t autograd_offset, counter_offset, version_offset;
   bool (*grad_mode_is_enabled)(void);
+  PyObject *forward_ad;
   Getters get;
   int trusted_count;
   uint64_t trusted_keys[MAX_TRUSTED_KEYS];
@@ -51,7 +52,13 @@ struct ArrayType {
 
 static ArrayType array_types[MAX_ARRAY_TYPES];
 static int array_type_count;
-static PyObject *name_requires_grad;
+static PyObject *name_requires_grad, *name_current_level;
+
+int arrays_init(void) {
+  name_requires_grad = PyUnicode_InternFromString("requires_grad");
+  name_current_level = PyUnicode_InternFromString("_current_level");
+  return PyErr_Occurred() ? -1 : 0;
+}
 
 ArrayType *find_array_type(PyTypeObject *type) {
   for (int i = 0; i < array_type_count; i++)
@@ -63,18 +70,17 @@ PyObject *register_array_type(PyObject *module, PyObject *args) {
   (void)module;
   ArrayType entry = {0};
   unsigned long long table, grad_mode, get[8];
-  if (!PyArg_ParseTuple(args, "O!KOOnnKnnnK(KKKKKKKK)", &PyType_Type, &entry.type, &table,
+  if (!PyArg_ParseTuple(args, "O!KOOnnKnnnKO(KKKKKKKK)", &PyType_Type, &entry.type, &table,
                         &entry.vet, &entry.mark_written, &entry.tensor_offset, &entry.keys_offset,
                         &entry.negation_key, &entry.autograd_offset, &entry.counter_offset,
-                        &entry.version_offset, &grad_mode, &get[0], &get[1], &get[2], &get[3],
-                        &get[4], &get[5], &get[6], &get[7]))
-    return NULL;
-  if (!name_requires_grad && !(name_requires_grad = PyUnicode_InternFromString("requires_grad")))
+                        &entry.version_offset, &grad_mode, &entry.forward_ad, &get[0], &get[1],
+                        &get[2], &get[3], &get[4], &get[5], &get[6], &get[7]))
     return NULL;
   if (array_type_count < MAX_ARRAY_TYPES && !find_array_type(entry.type)) {
     Py_INCREF((PyObject *)entry.type);
     Py_INCREF(entry.vet);
     Py_INCREF(entry.mark_written);
+    Py_INCREF(entry.forward_ad);
     entry.grad_mode_is_enabled = (bool (*)(void))(uintptr_t)grad_mode;
     entry.table = (const ExchangeTable *)(uintptr_t)table;
     memcpy(&entry.get, get, sizeof get);
@@ -202,19 +208,21 @@ static bool fits_storage(const Getters *get, TorchTensor tensor, const Value *va
   return value->address != (uint64_t)offset && offset + (span * size + 1) / 2 <= bytes;
 }
 
-static bool needs_no_gradient(const ArrayType *type, PyObject *array, TorchTensor tensor) {
-  if (!*(void *const *)(*tensor + type->autograd_offset) || !type->grad_mode_is_enabled())
-    return true;
-  PyObject *requires_grad = PyObject_GetAttr(array, name_requires_grad);
-  Py_XDECREF(requires_grad);
-  return requires_grad == Py_False || decline();
-}
-
 static bool call_with(PyObject *function, PyObject *array) {
   if (function == Py_None) return true;
   PyObject *result = PyObject_CallFunctionObjArgs(function, array, NULL);
   Py_XDECREF(result);
   return result;
+}
+
+static bool needs_no_gradient(const ArrayType *type, PyObject *array, TorchTensor tensor) {
+  if (!*(void *const *)(*tensor + type->autograd_offset)) return true;
+  PyObject *level = PyDict_GetItem(PyModule_GetDict(type->forward_ad), name_current_level);
+  if (!level || PyLong_AsLong(level) >= 0) return call_with(type->vet, array) || decline();
+  if (!type->grad_mode_is_enabled()) return true;
+  PyObject *requires_grad = PyObject_GetAttr(array, name_requires_grad);
+  Py_XDECREF(requires_grad);
+  return requires_grad == Py_False || decline();
 }
 
 bool read_array(ArrayType *type, PyObject *array, Value *value) {

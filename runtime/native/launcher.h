@@ -139,6 +139,7 @@ static inline bool decline(void) {
 
 /* ---- arrays.c ---- */
 
+int arrays_init(void);
 PyObject *register_array_type(PyObject *module, PyObject *args);
 ArrayType *find_array_type(PyTypeObject *);
 bool same_framework(const ArrayType *, const ArrayType *);

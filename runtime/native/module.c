@@ -362,7 +362,7 @@ static bool add_to_module(PyObject *module, const char *name, PyObject *value) {
 PyMODINIT_FUNC PyInit__native(void) {
   call_in_python = PyUnicode_InternFromString("_call_in_python");
   supports_in_python = PyUnicode_InternFromString("_supports_in_python");
-  PyObject *module = arguments_init() ? NULL : PyModule_Create(&definition);
+  PyObject *module = arguments_init() || arrays_init() ? NULL : PyModule_Create(&definition);
   if (module && (!add_to_module(module, "Launcher", PyType_FromSpec(&launcher_spec)) ||
                  !add_to_module(module, "OPERATIONS", operation_names())))
     Py_CLEAR(module);

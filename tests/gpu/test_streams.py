@@ -5,6 +5,8 @@ import os
 import pytest
 from cuda.bindings import driver as cuda
 
+from runtime import collectives
+
 torch = pytest.importorskip("torch")
 
 from tests.gpu.support import captured  # noqa: E402
@@ -148,3 +150,16 @@ def test_a_tensor_freed_in_a_capture_is_not_reused_under_another_branch(late_cop
 
     captured(work).replay()
     assert torch.equal(out, source)
+
+
+def test_a_collective_on_another_stream_follows_its_last_call(shipped, late_copy):
+    parts = [[torch.full((4, 1024), n, device="cuda").bfloat16()] * 2 for n in (1, 10)]
+    outs = [list(torch.zeros(2, 4, 1024, device="cuda").bfloat16()) for _ in parts]
+    with collectives.SimulatedGroup(2) as group:
+        total = group.create(collectives.AllReduce, shipped, hidden=1024, capacity=4)
+        first, second = torch.cuda.Stream(), torch.cuda.Stream()
+        late_copy(*buffers(2), LATE, stream=first)
+        total(parts[0], out=outs[0], stream=first)
+        total(parts[1], out=outs[1], stream=second)
+        second.synchronize()
+        assert first.query() and (outs[0][0] == 2).all() and (outs[1][1] == 20).all()

@@ -38,7 +38,7 @@ class SimulatedGpu:
         self.driver = RecordingDriver(library)
         self.clock = 0.0  # microseconds
         self.live = {}  # every allocation, stream, event and graph, by handle
-        self.executed = []
+        self.executed, self.waiters = [], []
         self._handles = itertools.count(0x1000, 16)
         self._captured = None
         self._callbacks = {}
@@ -159,6 +159,7 @@ class SimulatedGpu:
 
     def cuStreamWaitEvent(self, stream, event):
         assert self.live[stream] == "stream" and self.live[event] is not None
+        self.waiters.append(stream)
 
     def cuEventElapsedTime(self, result, start, end):
         c_float.from_address(result).value = (self.live[end] - self.live[start]) / 1000

@@ -86,6 +86,15 @@ def test_a_tracked_tensor_is_refused_only_in_grad_mode(accumulate, driver, zeros
             assert len(twice(driver, accumulate, *args)) == 1
 
 
+@pytest.mark.filterwarnings("ignore::DeprecationWarning")
+def test_a_tangent_is_never_dropped(accumulate, driver, zeros):
+    with torch.autograd.forward_ad.dual_level(), torch.no_grad():
+        assert twice(driver, accumulate, zeros(16)[8:], zeros(8), zeros(8))
+        dual = torch.autograd.forward_ad.make_dual(zeros(8), zeros(8))
+        with pytest.raises(runtime.CallError, match=r"x: .*has a tangent"):
+            accumulate(dual, zeros(8), zeros(8))
+
+
 def test_an_autograd_function_may_call_a_kernel(accumulate, driver, zeros):
     class Doubled(torch.autograd.Function):
         @staticmethod

@@ -330,3 +330,13 @@ def test_receivers_with_no_transport_axis_still_serve_peers(run, tmp_path):
             gather(transport="multicast")
     """
     run(script, tmp_path / "old")
+
+
+def test_a_call_on_another_stream_follows_the_one_before(run):
+    run("""
+        first, second = (type("Stream", (), {"ptr": int(group._make("Stream", 0))})() for _ in "12")
+        op = group.create(AllReduce, bundle, hidden=1024, capacity=1)
+        for given in (first, first, second, second, first, stream, second):
+            op(raw("bf16", 1, 1024), raw("bf16", 1, 1024), stream=given)
+        assert gpu.waiters == [second.ptr, first.ptr, int(stream)]
+    """)

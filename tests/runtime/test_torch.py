@@ -216,7 +216,7 @@ def test_an_input_in_an_outputs_memory_is_copied_first(probes, driver, namespace
     assert written == [total.data_ptr(), out.data_ptr()]
     assert not whole.data_ptr() <= x < whole.data_ptr() + 48
     with pytest.raises(runtime.CallError, match=r"out is written.*with total"):
-        accumulate(total, out, out)
+        accumulate(total, whole[4:], out)
 
 
 @pytest.mark.usefixtures("copies_on_gpu")

@@ -202,4 +202,4 @@ def test_a_folder_with_no_bundle_is_named(tmp_path):
 
 def test_one_shard_of_a_build_is_not_shipped(tmp_path):
     run_builder("build", SPECS / "shift.yaml", "--shard", "1/2", "--out", tmp_path / "shard")
-    assert "builder merge" in refused(tmp_path / "shard", "tar", tmp_path / "k.tar", status=1)
+    assert "cubinet merge" in refused(tmp_path / "shard", "tar", tmp_path / "k.tar", status=1)

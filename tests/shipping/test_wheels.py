@@ -146,14 +146,15 @@ def test_a_file_name_gives_the_name_and_the_version(bundle, tmp_path, unzip):
     assert list(runtime.load_package("mine")) == ["scale"]
 
 
-def test_loading_imports_nothing(bundle, tmp_path, unzip):
+def test_loading_imports_neither_the_wheel_nor_importlib_metadata(bundle, tmp_path, unzip):
     unzip(pack(bundle, "wheel", tmp_path, "--name", "k"))
     script = """
         import atexit, json, sys
         sys.path.append(sys.argv[1])
         import runtime
-        before = set(sys.modules)
         runtime.load_package("k")
-        print(json.dumps([sorted(set(sys.modules) - before), "importlib.metadata" in before]))
+        files = [getattr(module, "__file__", None) or "" for module in sys.modules.values()]
+        from_wheel = [file for file in files if file.startswith(sys.argv[1])]
+        print(json.dumps([from_wheel, "importlib.metadata" in sys.modules]))
     """
     assert json.loads(run_script(script, tmp_path / "site").stdout) == [[], False]

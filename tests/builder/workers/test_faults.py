@@ -6,6 +6,7 @@ import gc
 import itertools
 import json
 import os
+import re
 import resource
 import shlex
 import shutil
@@ -138,7 +139,7 @@ def test_a_timed_out_variant_is_named_with_its_limit_and_the_rest_are_kept(origi
     project.write({"gated.py": GATED, "b.yaml": gated_spec(gate, 2, 2).replace("fill", "slow")})
     stderr = project.run("--timeout", 0.5, status=1).stderr
     assert "slow[value=2] for sm_90a failed:\n  it was stopped at the time limit of 0.5 s" in stderr
-    assert "--only slow --target sm_90a --variant value=2 --timeout 0.5\n" in stderr
+    assert re.search(r" --timeout 0\.5 .* --only slow --target sm_90a --variant value=2\n", stderr)
     assert "1 of 2 variants failed" in stderr
     assert files_in(project.out) == files_in(original.out)
 

@@ -7,7 +7,7 @@ dims: {n: {}}
 args:
   x:      {input: f32, shape: [n]}
   total:  {inout: f32, shape: [n]}
-  out:    {output: f32, shape: [n]}
+  out:    {output: f32, shape: [n], in_place: [total]}
   scale:  {scalar: f32, default: 2}
   manner: {const: manner}
   stream: stream

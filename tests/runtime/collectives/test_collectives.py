@@ -313,7 +313,7 @@ def test_receivers_with_no_transport_axis_still_serve_peers(run, tmp_path):
     specs = shutil.copytree(ROOT / "specs/collectives", tmp_path / "specs")
     publish, copy = list(yaml.safe_load_all((specs / "lamport.yaml").read_text()))[:2]
     publish["default_build"] = ["sm == 90", "world == 4", "to == 'columns'"]
-    copy |= {"matrix": {"protocol": [1], "sources": [1], "sentinel": ["half"]}}
+    copy |= {"matrix": {"protocol": [1], "sources": [1], "sentinel": ["half", "word"]}}
     copy |= {"let": {"transport": "'peers'"}, "default_build": "sm == 90"}
     (specs / "lamport.yaml").write_text(yaml.safe_dump_all([publish, copy], sort_keys=False))
     run_builder("build", specs / "lamport.yaml", "--out", tmp_path / "old")

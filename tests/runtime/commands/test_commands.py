@@ -134,14 +134,14 @@ def test_doctor_reports_a_missing_gpu_and_damage_together(copy):
 
 
 def test_covers_agrees_with_what_was_recorded(probe_bundle, tmp_path):
-    bundle, x = runtime.load(probe_bundle), raw("f32", 9)
+    bundle, (x, y, z) = runtime.load(probe_bundle), (raw("f32", 9) for _ in range(3))
     spread = bundle["spread-2.0"].select(negate=True)
     with bundle.record() as recorder:
         answers = [
-            spread.supports(x, [x, x], 3, device="sm_90"),
-            spread.supports(x, [x, raw("f32", 9, offset=4)], device="sm_90"),
-            spread.supports(x, [x], device="sm_90"),
-            bundle["accumulate"].supports(x, x, x, float("inf"), device="sm_90"),
+            spread.supports(x, [y, z], 3, device="sm_90"),
+            spread.supports(x, [y, raw("f32", 9, offset=4)], device="sm_90"),
+            spread.supports(x, [y], device="sm_90"),
+            bundle["accumulate"].supports(x, y, z, float("inf"), device="sm_90"),
         ]
     calls = tmp_path / "calls.jsonl"
     calls.write_text(recorder.dumps() + '{"kernel": "gone", "args": {}}')

@@ -23,12 +23,15 @@ driver["recording"] = 0
 shipped, probes = map(runtime.load, sys.argv[1:])
 rmsnorm, control = shipped["rmsnorm"], probes["control"]
 groups = probes["echo_groups"].select(mode="PLAIN")
-x, weight = (on_gpu(torch.zeros(shape, dtype=torch.float16)) for shape in ((2, 4096), 4096))
+shapes = (2, 4096), (2, 4096), 4096
+x, other, weight = (on_gpu(torch.zeros(shape, dtype=torch.float16)) for shape in shapes)
 plain, counts = raw("f16", 2, 4096), raw("i32", 4)
-eps, options = numpy.float32(1e-5), {"pdl": False}
+eps, options = numpy.float32(1e-5), {"pdl": False, "order_streams": False}
 stream = type("Stream", (), {"cuda_stream": 2**40})()
+side = type("Stream", (torch.Stream,), {"cuda_stream": 2**41})()
+type(x).record_stream = lambda tensor, stream: None
 listed = raw("i64", 32), [raw("f32", 13)], 2**40, 8
-held = (x, weight, plain, counts, eps, options, stream, listed[1], listed[1][0], rmsnorm, None)
+held = (x, side, weight, plain, counts, eps, options, stream, listed[1], *listed[1], rmsnorm, None)
 
 def work(rounds):
     for _ in range(rounds):
@@ -37,10 +40,12 @@ def work(rounds):
         control(counts, 103, stream=2**40)
         groups(*listed, table=counts, stream=0)
         rmsnorm.supports(x, x, x)
-        rmsnorm(x, weight, x, x, x, eps)
+        rmsnorm(x, weight, x, other, other, eps)
     for _ in range(rounds // 2000):
         with contextlib.suppress(runtime.CallError):
             rmsnorm(x, x, x)
+        for _ in range(10):
+            rmsnorm(x, weight, x, stream=side)
         runtime.load(sys.argv[2])["control"](counts, 1, stream=0)
     gc.collect()
     heap = mallinfo()
@@ -85,7 +90,7 @@ def test_clean_under_the_sanitizers(shipped_bundle, probe_bundle, run_folder, tm
         "ASAN_OPTIONS": "detect_leaks=0:quarantine_size_mb=32",
         "PYTHONPATH": tmp_path,
         "CUBINET_TEST_RUN": run_folder,
-        "CUBINET_FUZZ_RUNS": 100,
+        "CUBINET_FUZZ_RUNS": 150,
     }
     names = ("evaluators_agree", "calls", "frameworks", "serving", "damage")
     names += ("overlap", "streams", "torch_tensors")

@@ -7,6 +7,7 @@ import textwrap
 import pytest
 
 import runtime
+from tests.support.arrays import raw
 from tests.support.commands import run_python, run_runtime, run_script, write_files
 from tests.support.docs import code_blocks
 from tests.support.simulated_gpu import compile_simulator
@@ -168,7 +169,7 @@ def test_the_commands_in_the_docs_tune_and_ship(tune, shipped_bundle, tmp_path):
     rmsnorm = runtime.load(tmp_path / "tuned")["rmsnorm"]
     device = runtime.Device("sm_90", name="Recording H100")
     for rows, threads in ((2, 256), (100, 128)):
-        x, weight = (runtime.Tensor(256, "bf16", shape) for shape in ((rows, 2048), (2048,)))
+        x, weight = raw("bf16", rows, 2048), raw("bf16", 2048)
         assert rmsnorm.explain(x, weight, x, device=device).variant.params["threads"] == threads
 
 

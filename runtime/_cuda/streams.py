@@ -65,7 +65,7 @@ def _wait(waiter: int, awaited: int, ordinal: int | None) -> None:
         context.cuda.api.cuEventDestroy(event)
 
 
-def follow(stream: int, producer: int, ordinal: int) -> bool:
+def _follow(stream: int, producer: int, ordinal: int) -> bool:
     """Orders `stream` after the work on `producer`. False in a graph that `producer` is outside of.
 
     Whoever replays a graph orders it with what is outside.
@@ -75,6 +75,37 @@ def follow(stream: int, producer: int, ordinal: int) -> bool:
     if not _is_idle(producer, ordinal):
         _wait(stream, producer, ordinal)
     return True
+
+
+class Turns:
+    """Keeps calls that share a workspace from overlapping, whichever streams they are on."""
+
+    def __init__(self, ordinal: int) -> None:
+        self._ordinal = ordinal
+        self._stream: int | None = None
+        self._owner: object = None  # what keeps that stream from being destroyed
+        self._end: Any = None  # with no owner, an event after the last call
+
+    def begin(self, stream: int) -> None:
+        if self._stream in (None, stream):
+            return
+        if self._owner is not None:
+            _follow(stream, self._stream or 0, self._ordinal)
+        elif self._end and not _is_capturing(stream):
+            context = find_context(self._ordinal, stream=stream)
+            with context.made_current():
+                context.cuda.call("cuStreamWaitEvent", stream, self._end, 0)
+
+    def end(self, stream: int, owner: object) -> None:
+        self.close()
+        self._stream, self._owner = stream, owner
+        if owner is None and not _is_capturing(stream):
+            self._end = _record_event(stream, self._ordinal)
+
+    def close(self) -> None:
+        if self._end:
+            driver().api.cuEventDestroy(self._end)
+        self._stream = self._end = None
 
 
 def export_deferred(call: Call, stream: int) -> None:
@@ -138,7 +169,7 @@ def order_launch(
                 continue
             producers[producer] = producers.get(producer) or not ask
         foreign.append(array)
-    producers = {key: waits for key, waits in producers.items() if follow(stream, key, ordinal)}
+    producers = {key: waits for key, waits in producers.items() if _follow(stream, key, ordinal)}
 
     def after_launch() -> None:
         capturing = bool(foreign) and _is_capturing(stream)  # A wait may have drawn it into one.

@@ -1,13 +1,14 @@
 """What all operations share: choosing kernels, checking a whole call, and then launching it."""
 
+import contextlib
 import math
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from typing import Any, NamedTuple, TypedDict
 
 from .._arguments.frameworks import current_stream_of, framework_of, stream_handle
 from .._arguments.tensor import unwrap_handle
 from .._bundle import Bundle
-from .._cuda.streams import follow
+from .._cuda.streams import Turns
 from .._errors import BundleError, CallError
 from .._kernel import Kernel, dispatcher_of
 from ._groups import Group, whole_number
@@ -68,7 +69,8 @@ class Operation:
                 f"{name}: transport: expected 'multicast', 'peers' or None, got {transport!r}."
             )
         self._bundle, self._group, self._timeout = bundle, group, math.ceil(timeout * 1e9)
-        self._last_stream: tuple[int, object] | None = None
+        self._turns = Turns(group._context.ordinal)
+        group._releases.append(self._turns.close)
         self._wanted_transport, self.transport = transport, "peers"
         self.capacity = whole_number(f"{name}: capacity", capacity, 1, 65535)
         self._refuse_if_closed()
@@ -180,14 +182,18 @@ class Operation:
             )
         return stream
 
-    def _follow_last_call(self, like: Any, stream: Any) -> None:
-        """Two calls at once would mix their data in the one workspace."""
-        handle = self._stream_of(like) if stream is None else stream_handle(stream)
-        if self._last_stream and self._last_stream[0] != handle:
-            follow(handle, self._last_stream[0], self._group._context.ordinal)
-        # A bare handle may be destroyed by then. A stream object is kept, and torch keeps its own.
-        lasts = framework_of(like).is_torch if stream is None else unwrap_handle(stream) != handle
-        self._last_stream = (handle, stream) if lasts else None
+    @contextlib.contextmanager
+    def _turn_on(self, stream: Any, like: Any) -> Iterator[Any]:
+        """Gives the stream to launch on, once that is ordered after this operation's last call."""
+        if stream is None:
+            stream = self._stream_of(like)
+            # torch never destroys its streams.
+            owner = framework if (framework := framework_of(like)).is_torch else None
+        else:
+            owner = None if type(unwrap_handle(stream)) is int else stream
+        self._turns.begin(handle := stream_handle(stream))
+        yield stream
+        self._turns.end(handle, owner)
 
     def _run(self, steps: Sequence[Step], like: Any, stream: Any) -> None:
         """A call that stopped after its first kernel would put this rank out of step."""
@@ -201,14 +207,13 @@ class Operation:
         if isinstance(stream, Rehearsal):
             stream.steps, stream.like = steps, like
             return
-        self._follow_last_call(like, stream)
-        stream = self._stream_of(like) if stream is None else stream
-        try:
-            for kernel, arguments in steps:
-                kernel(**arguments, stream=stream)
-        except BaseException:
-            self._workspace.out_of_step = True
-            raise
+        with self._turn_on(stream, like) as chosen:
+            try:
+                for kernel, arguments in steps:
+                    kernel(**arguments, stream=chosen)
+            except BaseException:
+                self._workspace.out_of_step = True
+                raise
 
     def _in_phases(self, steps: Sequence[Step]) -> Sequence[Step]:
         """The same work, with no step that both sends and polls."""

@@ -173,6 +173,22 @@ def _refuse_unless_resident(operation: Operation, context: Context, size: int) -
             )
 
 
+def _refuse_shared_updates(operation: Operation, calls: Sequence[Sequence[Step]]) -> None:
+    """A tensor that two ranks both update in place would be updated twice."""
+    for steps in zip(*calls, strict=True):
+        kinds = dispatcher_of(steps[0].kernel).family.leaf_kinds
+        given = [
+            (rank, *item) for rank, step in enumerate(steps) for item in step.arguments.items()
+        ]
+        readers = {id(x): rank for rank, name, x in given if kinds.get(name) == "input"}
+        for rank, name, x in given:
+            if kinds.get(name) == "output" and x is not None and readers.get(id(x), rank) != rank:
+                raise CallError(
+                    f"{operation._name}: {name}: expected a tensor for each rank, got one that "
+                    f"rank {rank} writes and rank {readers[id(x)]} reads. Pass a list."
+                )
+
+
 class Simulated(Generic[Kind]):
     """Called as the operation is. A list has an item for each rank; anything else goes to all."""
 
@@ -202,8 +218,9 @@ class Simulated(Generic[Kind]):
                 f"{operation._name}: expected the same number of tokens on every rank, but `out` "
                 f"has {' or '.join(map(str, sorted(rows)))} rows."
             )
-        operation._follow_last_call(held.like, stream)
-        self._group._launch(calls, operation._stream_of(held.like) if stream is None else stream)
+        _refuse_shared_updates(operation, calls)
+        with operation._turn_on(stream, held.like) as chosen:
+            self._group._launch(calls, chosen)
 
     def check(self) -> None:
         for operation in self.ranks:

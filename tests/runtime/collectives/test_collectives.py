@@ -67,7 +67,7 @@ def test_every_operation_lays_out_what_its_kernels_expect(run, monkeypatch, max_
         routed = Routed(raw("bf16", 9, 5120), rows(6, dtype="i32"), rows(6, dtype="f32"), x)
         mix = rows(4, 5120), rows(4, 5120), four, rows(4, 4, dtype="f32"), four
         tail = rows(3584), rows(7168), raw("bf16", 3584), raw("bf16", 1792, 3584), rows(7168)
-        sums = [rows(5120)] * 2
+        sums = [[rows(5120) for _ in range(4)]] * 2
         wide, heads = {"hidden": 5120}, {"heads": 2, "head_dim": 512}
         for kind, options, arguments, kernels in [
             (AllGather, wide, (rows(1280), x), 2),
@@ -92,7 +92,7 @@ def test_outputs_that_would_clash_are_refused_before_anything_is_sent(run):
         op = group.create(AllReduceNorm, bundle, hidden=1024, capacity=8, one_shot_tokens=4)
         weight = raw("bf16", 1024)
         for m, kernels in [(4, 2), (8, 3)]:
-            x, residual = raw("bf16", m, 1024), raw("bf16", m, 1024)
+            x, residual = ([raw("bf16", m, 1024) for _ in range(4)] for _ in range(2))
             for out, total in [(x, residual), (residual, x)]:
                 op(x, weight, out, residual, total, stream=stream)
                 assert len(launched()) == 4 * kernels
@@ -129,7 +129,7 @@ def test_a_bad_call_launches_nothing_whichever_kernel_would_refuse_it(run):
         ops = group.create(AllReduceNorm, bundle, hidden=5120, capacity=8)
         x, weight = raw("bf16", 8, 5120), raw("bf16", 5120)
         good = {"x": x, "weight": weight, "out": x, "stream": stream}
-        good["residual"] = good["residual_out"] = raw("bf16", 8, 5120)
+        good["residual"], good["residual_out"] = raw("bf16", 8, 5120), raw("bf16", 8, 5120)
         for changes, words in [
             ({"x": raw("bf16", 9, 5120)}, "at most the capacity of 8 tokens, got 9"),
             ({"x": raw("bf16", 7, 5120)}, "out: expected 7 rows"),
@@ -150,7 +150,7 @@ def test_a_bad_call_launches_nothing_whichever_kernel_would_refuse_it(run):
             with refused(words):
                 ops(**good | {"x": [x] * 3 + last})
         short = [x] * 3 + [raw("bf16", 2, 5120)]
-        sums = [good["residual"]] * 3 + [raw("bf16", 2, 5120)]
+        sums = [raw("bf16", m, 5120) for m in (8, 8, 8, 2)]
         with refused("same number of tokens"):
             ops(**good | {"x": short, "out": short, "residual": sums, "residual_out": sums})
         assert launched() == []
@@ -338,5 +338,18 @@ def test_a_call_on_another_stream_follows_the_one_before(run):
         op = group.create(AllReduce, bundle, hidden=1024, capacity=1)
         for given in (first, first, second, second, first, stream, second):
             op(raw("bf16", 1, 1024), raw("bf16", 1, 1024), stream=given)
-        assert gpu.waiters == [second.ptr, first.ptr, int(stream)]
+        assert gpu.waiters == [second.ptr, first.ptr, int(stream), second.ptr]
+    """)
+
+
+def test_simulated_ranks_may_not_update_one_tensor_in_place(run):
+    run("""
+        op = group.create(AllReduceNorm, bundle, hidden=1024, capacity=1)
+        x, out, residual = ([raw("bf16", 1, 1024) for _ in range(4)] for _ in range(3))
+        op(x, raw("bf16", 1024), out, residual[0], x, stream=stream)
+        op(x, raw("bf16", 1024), out, residual, residual, stream=stream)
+        launched()
+        with refused("residual_out: expected a tensor for each rank"):
+            op(x, raw("bf16", 1024), out, residual[0], residual[0], stream=stream)
+        assert launched() == []
     """)

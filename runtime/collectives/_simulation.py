@@ -178,7 +178,7 @@ def _refuse_shared_updates(operation: Operation, calls: Sequence[Sequence[Step]]
     for steps in zip(*calls, strict=True):
         kinds = dispatcher_of(steps[0].kernel).family.leaf_kinds
         given = [
-            (rank, *item) for rank, step in enumerate(steps) for item in step.arguments.items()
+            (rank, name, x) for rank, step in enumerate(steps) for name, x in step.arguments.items()
         ]
         readers = {id(x): rank for rank, name, x in given if kinds.get(name) == "input"}
         for rank, name, x in given:

@@ -6,9 +6,11 @@ every call.
 """
 
 import math
+import numbers
 from collections.abc import Sequence
 from typing import Any, NoReturn
 
+import cutlass
 from cutlass import cute
 
 from runtime._formats.signature import Dim
@@ -42,10 +44,15 @@ class RunTimeSize(cute.SymInt):  # type: ignore[misc]
     def __eq__(self, other: object) -> bool:
         if isinstance(other, RunTimeSize):
             return self._factors == other._factors or self._refuse()
-        if isinstance(other, int | float):
-            possible = self._low <= other <= self._high and other % self._multiple == 0
-            return possible and (self._low == self._high or self._refuse())
-        return False
+        if isinstance(other, cutlass.Numeric):
+            other = other.value
+        if other is None or isinstance(other, str | tuple | list):
+            return False
+        if not isinstance(other, numbers.Real):
+            self._refuse()  # It may hold a number, as an array does.
+        number: Any = other.item() if hasattr(other, "item") else other  # NumPy's would overflow.
+        possible = self._low <= number <= self._high and number % self._multiple == 0
+        return possible and (self._low == self._high or self._refuse())
 
     def __hash__(self) -> int:
         return 0  # So a set or a dict of sizes has to compare them.

@@ -12,6 +12,7 @@ _COMMUTATIVE = ("add", "mul", "and", "or", "xor", "eq", "ne")
 COMPARISONS = ("eq", "ne", "ult", "ule", "slt", "sle", "feq", "flt", "fle")
 _UNSIGNED_TWIN = {"sdiv": "udiv", "srem": "urem", "ashr": "lshr", "slt": "ult", "sle": "ule"}
 _EXACT = {"add_exact": operator.add, "mul_exact": operator.mul}
+_RING = {"add": operator.add, "sub": operator.sub, "mul": operator.mul, "shl": operator.lshift}
 _ALL = (1 << 64) - 1
 PACKED = "packed"  # Marks its operand as a word of a TMA descriptor. It costs no instruction.
 
@@ -60,11 +61,23 @@ class Graph:
 
     def narrow(self, node: Node, source: int, result: int) -> Node:
         """Truncates a number, which should keep its value. `truncate` is for masking bits."""
-        if (masked := self.truncate(node, result)) is node or node.constant is not None:
+        if (masked := self.truncate(node, result)) is node:
+            return masked
+        if node.constant is not None and signed(node.number, source) == signed(node.number, result):
             return masked
         if (key := (f"move from {source}", f"i{result}", (node,))) not in self._terms:
             self._terms[key] = Node("move", *key[1:], source, masked.most, masked.zeros)
         return self._terms[key]
+
+    def compute(self, operation: str, kind: str, a: Node, b: Node) -> Node:
+        """Like `apply`, but constants that overflow stay apart, for the overflow checks to see."""
+        if operation in _RING and kind != "i1" and None not in (a.constant, b.constant):
+            bits = bits_of(kind)
+            second = b.number % bits if operation == "shl" else signed(b.number, bits)
+            if (exact := _RING[operation](signed(a.number, bits), second)) != signed(exact, bits):
+                key = (operation, kind, (a, b))
+                return self._terms.setdefault(key, Node(*key, 0, *_known(*key)))
+        return self.apply(operation, kind, a, b)
 
     def packed(self, word: Node, fields: Sequence[tuple[Any, Node]]) -> Node:
         if (key := (PACKED, "", (word, *(value for _, value in fields)))) not in self._terms:

@@ -75,7 +75,7 @@ class Executor:
         if exact:
             self._require_no_remainder(as_node(a), as_node(b))
         name = arithmetic.BINARY[operation]
-        return _each(kind, lambda k, x, y: self.graph.apply(name, k.kind, x, y), a, b)
+        return _each(kind, lambda k, x, y: self.graph.compute(name, k.kind, x, y), a, b)
 
     def _require_no_remainder(self, value: Node, divisor: Node) -> None:
         graph = self.graph

@@ -10,7 +10,7 @@ from ..tma import Field
 from . import idioms
 from .limits import Limits
 from .ranges import Order, Ranges, inside, order_in
-from .sizes import Reading, Role, Sign, Sizes, sign_of, within
+from .sizes import Reading, Sign, Sizes, sign_of, within
 
 SHIFT_COUNT = "shift count"
 
@@ -104,7 +104,7 @@ class Scope:
         return self._merge(found, {Hazard(node, reading): fits})
 
     def field(self, node: Node, field: Field) -> Hazards:
-        """For a value that a descriptor holds, whatever its role."""
+        """For a value that a descriptor holds, whatever it came from."""
         if field.limits is None or (field.inline and idioms.is_ragged_stride(node)):
             return self.read(node, Reading(field.bits, Sign.LOW))
         reading = Reading(field.bits, Sign.SIGNED)
@@ -134,7 +134,7 @@ class Scope:
             return [self._tracer.flags_of(node, reading)]
         if name == PACKED:
             return [self.field(value, field) for field, value in self._graph.fields[node]]
-        if not operands or (name == "xor" and idioms.is_mixing(node)):
+        if not operands or (idioms.is_mixing(node) and self._sizes.is_pattern(node)):
             return []
         if name == "select":
             return self._select(node, reading)
@@ -162,32 +162,36 @@ class Scope:
         return [self.read(condition, Reading(1, Sign.LOW)), chosen]
 
     def _ring(self, node: Node, reading: Reading) -> list[Hazards]:
-        inner, role = within(node, reading), self._sizes.role(node)
-        terms = node.operands[:1] if node.operation == "shl" else node.operands
-        wraps = reading.sign is Sign.LOW or role is Role.PATTERN
-        if wraps:
-            low = Reading(min(reading.bits, bits_of(node.kind)), Sign.LOW)
-            found = [self.read(term, low) for term in terms]
-        elif role is Role.NUMBER:
-            found = [self.read(term, self._sizes.natural(term, inner.bits)) for term in terms]
-        else:
-            found = [self._term(term, inner) for term in terms]
+        inner, sizes = within(node, reading), self._sizes
+        low = Reading(min(reading.bits, bits_of(node.kind)), Sign.LOW)
+        wraps = reading.sign is Sign.LOW or sizes.is_pattern(node)
+        found = []
+        for term in node.operands[: 1 if node.operation == "shl" else None]:
+            if not wraps and sizes.is_size(node):
+                found.append(self._term(term, inner))
+            elif wraps or idioms.has_hash_factor(term):
+                found.append(self.read(term, low))
+            else:
+                found.append(self.read(term, sizes.natural(term, inner.bits)))
         return [*found, self._count(node, wraps)] if node.operation == "shl" else found
 
     def _count(self, shift: Node, wraps: bool = False) -> Hazards:
         count, reading = shift.operands[1], Reading(bits_of(shift.kind), Sign.UNSIGNED)
-        if wraps or self._sizes.role(shift) is not Role.SIZE:
+        if wraps or not self._sizes.is_size(shift):
             return self.read(count, reading._replace(sign=Sign.LOW))
         fits = self._limits.holds(count, reading, (0, reading.bits - 1))
         return self._merge(self._term(count, reading), {Hazard(shift, SHIFT_COUNT): fits})
 
     def _bitwise(self, node: Node, reading: Reading) -> list[Hazards]:
-        """An overflow loses only high bits, so it is harmless under a mask of the low ones."""
-        bits, mask = bits_of(node.kind), idioms.low_mask(node)
-        if mask or idioms.is_pattern(node) or reading.sign is Sign.LOW:
-            reading = Reading(min(mask or bits, reading.bits), Sign.LOW)
-        elif bits > reading.bits:
-            reading = self._sizes.natural(node, bits)
+        """An overflow loses only high bits, so a mask of the low ones shows that it is meant."""
+        bits, sizes = bits_of(node.kind), self._sizes
+        kept = 0 if node in sizes.geometry else idioms.low_mask(node)
+        if kept or reading.sign is Sign.LOW or sizes.is_pattern(node):
+            reading = Reading(min(kept or bits, reading.bits), Sign.LOW)
+        elif bits > reading.bits or not node.most >> bits - 1:  # The reader's sign says nothing.
+            reading = sizes.natural(node, bits)
+        elif node.operation == "or" and node not in sizes.geometry and bits == 64:
+            reading = Reading(bits, Sign.EITHER)  # A negative word may be packed into the top.
         return [
             self.read(x, Reading(bits, Sign.LOW) if idioms.is_one_bit(x) else reading)
             for x in node.operands
@@ -200,13 +204,13 @@ class Scope:
         reading = Reading(bits, sign_of(name))
         if name.endswith("shr"):
             return [self.read(first, reading), self._count(node)]
-        if name.startswith("fpto") and self._sizes.role(node) is Role.SIZE:
+        if name.startswith("fpto") and self._sizes.is_size(node):
             result = Reading(bits_of(node.kind), Sign.SIGNED if "s" in name else Sign.UNSIGNED)
             unsaturated = graph.apply("ne", "i64", node, graph.constant(result.span[1]))
             return [self.read(first, reading), {Hazard(node, result): unsaturated}]
         signs = {self._sizes.natural(operand, bits).sign for operand in node.operands}
         if name in ("eq", "ne") and bits >= 32 and signs == {Sign.SIGNED}:
             reading = Reading(bits, Sign.SIGNED)  # So it shares a check with their other readers.
-        wraps = idioms.is_reciprocal(node)
+        wraps = idioms.is_reciprocal(node) and self._sizes.is_pattern(node)
         dividend = self.read(first, reading._replace(sign=Sign.LOW) if wraps else reading)
         return [dividend, *(self.read(operand, reading) for operand in rest)]

@@ -7,8 +7,9 @@ from ..graph import Node, bits_of
 RING = ("add", "sub", "mul", "shl", "move")  # A wrap in these leaves the low bits right.
 DIVISIONS = ("sdiv", "udiv")
 ORDERS = ("ult", "ule", "slt", "sle")
-_LEAST_HASH_FACTOR = 1 << 24  # FNV's prime is just above it.
-_LEAST_SEED_FACTOR = 31  # as in Java's hashes
+_LEAST_HASH_FACTOR = 1 << 29  # Four rows of that many elements would already overflow.
+# Well-known generators and FNV use smaller ones, which only their values tell from extents.
+_SMALL_HASH_FACTORS = (69069, 214013, 1664525, 16777619, 22695477, 134775813)
 _RAGGED_OFFSET = 1 << 34
 
 
@@ -28,32 +29,23 @@ def is_one_bit(node: Node) -> bool:
     return node.operation == "shl" and node.operands[0].constant == 1
 
 
-def is_inversion(node: Node) -> bool:
-    """An xor that flips every bit, or one, such as a float's sign."""
-    if node.operation != "xor" or (mask := node.operands[1].constant) is None:
-        return False
-    return mask.bit_count() in (1, bits_of(node.kind))
-
-
-def low_mask(node: Node) -> int | None:
-    """How many of its operand's low bits an `and` can see, if that is not all."""
-    if node.operation != "and" or (mask := node.operands[1].constant) is None:
-        return None
-    return mask.bit_length() if mask.bit_length() < bits_of(node.kind) else None
+def low_mask(node: Node) -> int:
+    """How many bits an `and` keeps, if they are exactly the low ones. Otherwise 0."""
+    mask = node.operands[1].constant if node.operation == "and" else None
+    return mask.bit_length() if mask and not mask & mask + 1 else 0
 
 
 def is_mixing(node: Node) -> bool:
-    """Whether it is a step that hashes have, and that sums of sizes do not."""
-    if node.operation == "xor":
-        return node.kind != "i1" and not is_inversion(node)
-    if node.operation not in ("add", "sub", "mul"):
+    """An xor, unless it only flips every bit, or one, such as a float's sign."""
+    if node.operation != "xor" or node.kind == "i1":
         return False
-    bits = bits_of(node.kind)
-    first, second = (signed_constant(operand, bits) or 0 for operand in node.operands)
-    if node.operation == "mul" and second % 2 and second > _LEAST_HASH_FACTOR:
-        return True
-    # A constant that is far below zero, and not round, is an unsigned pattern.
-    return bits < 8 or any(c % 16 and c < -(1 << bits - 8) for c in (first, second))
+    return (node.operands[1].constant or 0).bit_count() not in (1, bits_of(node.kind))
+
+
+def has_hash_factor(node: Node) -> bool:
+    factor = factor_of(node) or 0
+    is_huge = not -(1 << 24) < factor < _LEAST_HASH_FACTOR  # Below zero, its top bit is set.
+    return factor % 2 == 1 and (is_huge or factor in _SMALL_HASH_FACTORS)
 
 
 def is_reciprocal(node: Node) -> bool:
@@ -67,7 +59,7 @@ def is_reciprocal(node: Node) -> bool:
     if node.operation == "urem":
         return False
     if (dividend := node.operands[0].constant) is not None:
-        return dividend >= (1 << 31) - 1
+        return dividend >= 1 << 31
     pending, seen = [node.operands[0]] if node.kind == "i64" else [], set()
     while pending:
         term = pending.pop()
@@ -79,34 +71,13 @@ def is_reciprocal(node: Node) -> bool:
     return False
 
 
-def is_pattern(node: Node) -> bool:
-    """Whether its result is a pattern of bits, whatever its operands are."""
-    if node.operation == "or":
-        return node.kind != "i1" and node.operands[1].constant is None
-    return is_mixing(node) or is_reciprocal(node) or (low_mask(node) or 0) >= 32
-
-
-def hashes(node: Node) -> bool:
-    """Whether it shows a scalar operand to be a seed: it mixes it, or splits it into words."""
-    splits = node.operation.endswith("shr") and node.operands[1].constant == 32
-    return splits or is_mixing(node) or may_hash(node)
-
-
-def may_hash(node: Node) -> bool:
-    """A product that sizes have too, so it counts as hashing only where there is a scalar."""
-    factor = factor_of(node) or 0
-    return factor % 2 == 1 and abs(factor) >= _LEAST_SEED_FACTOR
-
-
-def scales(node: Node) -> bool:
-    """Whether it treats a scalar as a count: it cuts it down, or multiplies it in 32 bits."""
-    is_product = node.operation in ("mul", "shl") and node.operands[0] is not node.operands[1]
-    return node.operation == "move" or (is_product and node.kind == "i32")
-
-
-def measures(node: Node) -> bool:
-    """Whether it orders or divides its operands, which makes sense only if they did not wrap."""
-    return node.operation in (*ORDERS, *DIVISIONS, "ashr", "sitofp")
+def is_multiplier(node: Node) -> bool:
+    """A reciprocal that is rounded, and cut to the word that a fast divider keeps."""
+    if node.operation != "move":
+        return False
+    while node.operation in ("move", "add", "sub"):
+        node = node.operands[0]
+    return is_reciprocal(node)
 
 
 def rounded_quotient(node: Node) -> Node | None:

@@ -1,4 +1,4 @@
-"""Tells sizes from other values, and says how each operation reads its operands as numbers."""
+"""Tells sizes from seeds and hashes, and says how each operation reads its operands as numbers."""
 
 import enum
 from collections.abc import Collection, Iterable, Mapping
@@ -35,14 +35,18 @@ class Reading(NamedTuple):
         return low, half - 1 if self.sign is Sign.SIGNED else 2 * half - 1
 
 
-class Role(enum.IntEnum):
-    """A result has the highest role among its operands."""
+class Origin(enum.Flag):
+    """What went into a value."""
 
-    SIZE = 0  # must not overflow
-    NUMBER = (
-        1  # a signed scalar, or a sum with one. It may be a seed, so only its terms are checked
-    )
-    PATTERN = 2  # an address, a hash or packed bits: it may wrap
+    NONE = 0
+    SIZE = enum.auto()  # a dim, a device fact or a signed scalar
+    SCALAR = enum.auto()
+    SEED = enum.auto()  # an unsigned scalar
+    SCALED = enum.auto()  # a seed that was used with a size as only a count would be
+    PATTERN = enum.auto()  # an address, a u64, a hash or a divider's multiplier
+
+
+_SCALING = ("mul", "shl", "sitofp", "uitofp", *idioms.DIVISIONS, *idioms.ORDERS)
 
 
 def sign_of(operation: str) -> Sign:
@@ -61,17 +65,20 @@ def terms_of(node: Node, sources: Sources) -> list[Node]:
 
 
 def _feeding(roots: Iterable[Node], sources: Sources) -> set[Node]:
-    """The values that the roots are computed from, other than by hashing or masking."""
+    """The values that the roots are computed from, but for a fast divider's multiplier."""
     found, pending = set(), list(roots)
     while pending:
         if (node := pending.pop()) not in found:
             found.add(node)
-            if not idioms.is_pattern(node) and not idioms.low_mask(node):
-                pending += terms_of(node, sources)
+            is_wide_product = (node.operation, node.kind) == ("mul", "i64")
+            terms = terms_of(node, sources)
+            pending += (x for x in terms if not (is_wide_product and idioms.is_multiplier(x)))
     return found
 
 
 class Sizes:
+    """Every value is a size, unless something shows that it is meant to wrap."""
+
     def __init__(
         self,
         nodes: Collection[Node],
@@ -79,13 +86,12 @@ class Sizes:
         variables: Mapping[Node, Variable],
         geometry: Iterable[Node],
     ) -> None:
-        """Any scalar that `geometry` is computed from is a size."""
         self.sources = sources
         self.variables = variables
-        self._counted = _feeding(geometry, sources)
-        self._measured = _feeding((n for n in nodes if idioms.measures(n)), sources)
-        self._hashed = {x for n in nodes if idioms.hashes(n) for x in n.operands}
-        self._roles: dict[Node, Role] = {}
+        self._split = {
+            n.operands[0] for n in nodes if "shr" in n.operation and n.operands[1].constant == 32
+        }
+        self._origins = dict.fromkeys(nodes, Origin.NONE)
         self._unsigned: set[Node] = set()
         users: dict[Node, list[Node]] = {}
         pending = list(nodes)
@@ -94,33 +100,51 @@ class Sizes:
                 users.setdefault(term, []).append(node)
         while pending:
             node = pending.pop()
-            role, unsigned = self._find_role(node), self._find_unsigned(node)
-            if role > self.role(node) or unsigned > (node in self._unsigned):
-                self._roles[node] = max(role, self.role(node))
+            origin, unsigned = self._find_origin(node), self._find_unsigned(node)
+            if origin not in self._origins[node] or unsigned > (node in self._unsigned):
+                self._origins[node] |= origin
                 self._unsigned.update([node] if unsigned else [])
                 pending += users.get(node, ())
+        counts = [n for n in nodes if self._has(n, Origin.SCALED) > self._has(n, Origin.PATTERN)]
+        self._unsigned.difference_update(counts)  # The kernel may take them as signed.
+        self.geometry = _feeding(geometry, sources)  # Nothing excuses these.
+        self._counted = self.geometry | _feeding(counts, sources)
 
-    def role(self, node: Node) -> Role:
-        return self._roles.get(node, Role.SIZE)
+    def _has(self, node: Node, origins: Origin) -> bool:
+        return bool(self._origins.get(node, Origin.NONE) & origins)
 
-    def _find_role(self, node: Node) -> Role:
+    def is_size(self, node: Node) -> bool:
+        return node in self._counted or not self._has(node, Origin.SEED | Origin.PATTERN)
+
+    def is_pattern(self, node: Node) -> bool:
+        """Whether its terms may wrap too. The sizes that are added to a mere seed may not."""
+        return node not in self._counted and self._has(node, Origin.PATTERN)
+
+    def _find_origin(self, node: Node) -> Origin:
         if variable := self.variables.get(node):
-            if variable.dtype == "ptr":
-                return Role.PATTERN
-            if variable.is_size or node in self._counted:
-                return Role.SIZE
-            is_seed = variable.dtype.startswith("u") or node in self._hashed
-            return Role.PATTERN if is_seed else Role.NUMBER
+            if variable.is_size:
+                return Origin.SIZE
+            if variable.dtype in ("ptr", "u64") or node in self._split:
+                return Origin.PATTERN
+            return Origin.SCALAR | (Origin.SEED if variable.dtype[0] == "u" else Origin.SIZE)
         terms = terms_of(node, self.sources)
-        is_descriptor = node.operation == PACKED or (node.operation == "result" and not terms)
-        if is_descriptor or idioms.is_pattern(node):
-            return Role.PATTERN
-        role = max(map(self.role, terms), default=Role.SIZE)
-        if role is not Role.NUMBER:
-            return role
-        if idioms.may_hash(node) or node in self._hashed:
-            return Role.PATTERN
-        return Role.SIZE if idioms.scales(node) or node in self._measured else role
+        origin = Origin.NONE
+        for term in terms:
+            if term.operation not in COMPARISONS:
+                origin |= self._origins[term]
+        if (
+            node.operation == PACKED
+            or (node.operation == "result" and not terms)  # a word that the driver encoded
+            or (node.kind == "i1" and node.operation in ("add", "sub", "mul"))
+            or (node in self._split and node.constant is None)
+            or (idioms.has_hash_factor(node) and Origin.SCALAR in origin)
+            or idioms.is_mixing(node)
+            or idioms.is_reciprocal(node)
+            or idioms.low_mask(node) >= 32
+        ):
+            return Origin.PATTERN
+        scales = node.operation in _SCALING and Origin.SEED | Origin.SIZE in origin
+        return origin | Origin.SCALED if scales else origin
 
     def _find_unsigned(self, node: Node) -> bool:
         if variable := self.variables.get(node):
@@ -159,14 +183,14 @@ class Sizes:
             return self.natural(node, reading.bits) if reading.sign is Sign.EITHER else reading
         if bits < reading.bits:  # The graph has no node for zero extension.
             return Reading(bits, Sign.UNSIGNED)
-        if node.operation in idioms.RING and self.role(node) is Role.SIZE:
+        if node.operation in idioms.RING and self.is_size(node):
             return None
         return self.natural(node, bits)
 
     def may_not_fit(self, node: Node, reading: Reading) -> bool:
         """Whether it is a size whose true value could be other than what the reading gives."""
         bits = self.width(node)
-        if bits is None or reading.sign is Sign.LOW or self.role(node) is not Role.SIZE:
+        if bits is None or reading.sign is Sign.LOW or not self.is_size(node):
             return False
         return bits > reading.bits or self.as_term(node, reading) is None
 

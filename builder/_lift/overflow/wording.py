@@ -7,10 +7,11 @@ from ..graph import Graph, Node, bits_of
 from ..tma import Field
 from . import idioms
 from .hazards import Hazard
-from .sizes import Reading, Role, Sizes, terms_of
+from .sizes import Reading, Sizes, terms_of
 
 _MAX_VALUES = 8
 _MAX_DEPTH = 4
+_TO_WRAP = ("start it from a u64 scalar", "compute it as Int64 and mask it, as in `& 0xFFFFFFFF`")
 _OPERATIONS = {
     "+": "add fadd",
     "-": "sub fsub",
@@ -84,8 +85,8 @@ def refusal(graph: Graph, sizes: Sizes, hazard: Hazard, safe: Node, place: str) 
         remedy = "Split the call"
         if limit.bits < 64:
             remedy += ", or have the host function compute it as Int64"
-        if any(sizes.role(node) is Role.NUMBER for node in nodes):
-            remedy += ". If it is meant to wrap, as a seed is, make the scalar unsigned"
+        if hazard.node not in sizes.geometry:
+            remedy += ". If it is meant to wrap, " + _TO_WRAP[limit.bits < 64]
         text = (
             f"{formula} overflows {limit.bits} bits on its way to {place}{given}: expected at most "
             f"{high}, and at least {low}. {remedy}"

@@ -30,7 +30,8 @@ def test_an_array_is_an_array_wherever_it_is_held(kernel, offsets):
 
 @pytest.mark.parametrize(
     "question",
-    "equal shapes distinct number stride empty remainder divides order quotient".split(),
+    """equal shapes distinct number stride empty remainder divides order quotient
+    numpy reflected array typed typed_first""".split(),
 )
 def test_a_question_whose_answer_depends_on_the_call_fails_by_name(question):
     error = outcomes(SPEC)[f"asking-{question}"].error

@@ -6,6 +6,7 @@ import dataclasses
 from typing import TYPE_CHECKING, NamedTuple, Optional
 
 import cutlass
+import numpy
 from cutlass import cute
 
 if TYPE_CHECKING:
@@ -61,6 +62,11 @@ QUESTIONS = {
     "shapes": lambda q, k, v: q.shape != k.shape,
     "distinct": lambda q, k, v: len({q.shape[0], k.shape[0]}),
     "number": lambda q, k, v: q.shape[0] == 8,
+    "numpy": lambda q, k, v: q.shape[0] == numpy.int64(8),
+    "reflected": lambda q, k, v: numpy.int64(8) != q.shape[0],
+    "array": lambda q, k, v: q.shape[0] in numpy.array([8, 16]),
+    "typed": lambda q, k, v: q.shape[0] == cutlass.Int32(8),
+    "typed_first": lambda q, k, v: cutlass.Int32(8) == q.shape[0],
     "stride": lambda q, k, v: q.stride[0] == 64,
     "empty": lambda q, k, v: not k.shape[0],
     "remainder": lambda q, k, v: q.shape[0] % 8,

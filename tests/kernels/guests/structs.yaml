@@ -46,7 +46,7 @@ targets: sm_90a
 matrix:
   question:
     [equal, shapes, distinct, number, stride, empty, remainder, divides, order, quotient, same,
-     fixed, multiple]
+     fixed, multiple, numpy, reflected, array, typed, typed_first]
 dims: {h: {multiple_of: 4}, g: {min: 0}}
 args:
   holder:

@@ -41,7 +41,7 @@ def seeds(out, seed: Uint64, salt: Int32, x, stream):
     """out = three hashes, each of which wraps."""
     stepped = seed * Uint64(6364136223846793005) + Uint64(x.shape[0])
     salted = salt * 1664525 + x.shape[0]
-    spread = Uint32(x.shape[0]) * Uint32(2654435761)
+    spread = Uint32(Int64(x.shape[0]) * 2654435761 & 0xFFFFFFFF)
     put_words(out, Int64(stepped), Int64(salted), Int64(spread)).launch(
         grid=1, block=1, stream=stream
     )

@@ -61,7 +61,9 @@ class Graph:
 
     def narrow(self, node: Node, source: int, result: int) -> Node:
         """Truncates a number, which should keep its value. `truncate` is for masking bits."""
-        if (masked := self.truncate(node, result)) is node:
+        masked = self.truncate(node, result)
+        # Only a `move` tells an `or` of numbers from one that the lifter uses to pack bits.
+        if masked is node and (node.operation != "or" or not node.most >> result - 1):
             return masked
         if node.constant is not None and signed(node.number, source) == signed(node.number, result):
             return masked

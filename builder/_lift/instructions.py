@@ -184,7 +184,7 @@ class Executor:
         value = self.value(source)
         if fields := self._packing.stores.get(tokens.text):
             held = [(field, as_node(self.locals[name])) for field, name in fields]
-            if any(node.constant is None for _, node in held):
+            if as_node(value).constant is None or any(node.constant is None for _, node in held):
                 value = self.graph.packed(as_node(value), held)
         self.memory.store(as_address(self.value(pointer)), source.type, value)
 

@@ -42,6 +42,12 @@ def is_mixing(node: Node) -> bool:
     return (node.operands[1].constant or 0).bit_count() not in (1, bits_of(node.kind))
 
 
+def joins_bits(node: Node) -> bool:
+    """The lifter sets a float's sign, and packs short fields, in 64 bits whatever their width."""
+    is_mask = node.operation == "and" and node.operands[1].constant is not None
+    return node.operation in ("and", "or", "xor") and not is_mask
+
+
 def has_hash_factor(node: Node) -> bool:
     factor = factor_of(node) or 0
     is_huge = not -(1 << 24) < factor < _LEAST_HASH_FACTOR  # Below zero, its top bit is set.
@@ -59,7 +65,8 @@ def is_reciprocal(node: Node) -> bool:
     if node.operation == "urem":
         return False
     if (dividend := node.operands[0].constant) is not None:
-        return dividend >= 1 << 31
+        is_negative = node.operation == "sdiv" and signed(dividend, bits_of(node.kind)) < 0
+        return dividend >= 1 << 31 and not is_negative
     pending, seen = [node.operands[0]] if node.kind == "i64" else [], set()
     while pending:
         term = pending.pop()

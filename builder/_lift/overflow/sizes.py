@@ -71,7 +71,7 @@ def _feeding(roots: Iterable[Node], sources: Sources) -> set[Node]:
         if (node := pending.pop()) not in found:
             found.add(node)
             is_wide_product = (node.operation, node.kind) == ("mul", "i64")
-            terms = terms_of(node, sources)
+            terms = (*node.operands, *terms_of(node, sources))
             pending += (x for x in terms if not (is_wide_product and idioms.is_multiplier(x)))
     return found
 
@@ -137,7 +137,7 @@ class Sizes:
             or (node.operation == "result" and not terms)  # a word that the driver encoded
             or (node.kind == "i1" and node.operation in ("add", "sub", "mul"))
             or (node in self._split and node.constant is None)
-            or (idioms.has_hash_factor(node) and Origin.SCALAR in origin)
+            or (idioms.has_hash_factor(node) and (Origin.SCALAR in origin or terms[0].constant))
             or idioms.is_mixing(node)
             or idioms.is_reciprocal(node)
             or idioms.low_mask(node) >= 32
@@ -191,6 +191,8 @@ class Sizes:
         """Whether it is a size whose true value could be other than what the reading gives."""
         bits = self.width(node)
         if bits is None or reading.sign is Sign.LOW or not self.is_size(node):
+            return False
+        if idioms.joins_bits(node) and node not in self.geometry:
             return False
         return bits > reading.bits or self.as_term(node, reading) is None
 

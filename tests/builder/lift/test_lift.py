@@ -60,7 +60,9 @@ def test_constants_fold_terms_are_shared_and_dead_ones_go():
       %sum = add i32 %a, %b
       store i32 %sum, ptr %out
       {LAUNCH}"""
-    program, _ = lift_and_check(*host_function(body, n="i32"))
+    host, signature = host_function(body, n="i32")
+    unsigned_n = signature.scalars[0]._replace(dtype="u32")  # so it needs no check for overflow
+    program, _ = lift_and_check(host, signature._replace(scalars=(unsigned_n,)))
     assert operations(program) == ["mul", "add", "launch", "stop"]
     assert first_words(program, 5) == [330]
 

@@ -106,9 +106,10 @@ class Sizes:
                 self._unsigned.update([node] if unsigned else [])
                 pending += users.get(node, ())
         counts = [n for n in nodes if self._has(n, Origin.SCALED) > self._has(n, Origin.PATTERN)]
-        self._unsigned.difference_update(counts)  # The kernel may take them as signed.
         self.geometry = _feeding(geometry, sources)  # Nothing excuses these.
         self._counted = self.geometry | _feeding(counts, sources)
+        # The kernel may take such a count as signed.
+        self._unsigned -= {n for n in self._counted if self._has(n, Origin.SCALED)}
 
     def _has(self, node: Node, origins: Origin) -> bool:
         return bool(self._origins.get(node, Origin.NONE) & origins)
@@ -142,7 +143,7 @@ class Sizes:
             or idioms.is_reciprocal(node)
             or idioms.low_mask(node) >= 32
         ):
-            return Origin.PATTERN
+            return origin | Origin.PATTERN
         scales = node.operation in _SCALING and Origin.SEED | Origin.SIZE in origin
         return origin | Origin.SCALED if scales else origin
 

@@ -37,15 +37,8 @@ def low_mask(node: Node) -> int:
 
 def is_mixing(node: Node) -> bool:
     """An xor, unless it only flips every bit, or one, such as a float's sign."""
-    if node.operation != "xor" or node.kind == "i1":
-        return False
-    return (node.operands[1].constant or 0).bit_count() not in (1, bits_of(node.kind))
-
-
-def joins_bits(node: Node) -> bool:
-    """The lifter sets a float's sign, and packs short fields, in 64 bits whatever their width."""
-    is_mask = node.operation == "and" and node.operands[1].constant is not None
-    return node.operation in ("and", "or", "xor") and not is_mask
+    is_xor = node.operation == "xor" and node.kind != "i1"
+    return is_xor and (node.operands[1].constant or 0).bit_count() not in (1, bits_of(node.kind))
 
 
 def has_hash_factor(node: Node) -> bool:
@@ -80,11 +73,10 @@ def is_reciprocal(node: Node) -> bool:
 
 def is_multiplier(node: Node) -> bool:
     """A reciprocal that is rounded, and cut to the word that a fast divider keeps."""
-    if node.operation != "move":
-        return False
-    while node.operation in ("move", "add", "sub"):
-        node = node.operands[0]
-    return is_reciprocal(node)
+    whole = node
+    while whole.operation in ("move", "add", "sub"):
+        whole = whole.operands[0]
+    return node.operation == "move" and is_reciprocal(whole)
 
 
 def rounded_quotient(node: Node) -> Node | None:

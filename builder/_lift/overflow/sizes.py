@@ -131,8 +131,7 @@ class Sizes:
         terms = terms_of(node, self.sources)
         origin = Origin.NONE
         for term in terms:
-            if term.operation not in COMPARISONS:
-                origin |= self._origins[term]
+            origin |= Origin.NONE if term.operation in COMPARISONS else self._origins[term]
         if (
             node.operation == PACKED
             or (node.operation == "result" and not terms)  # a word that the driver encoded
@@ -193,8 +192,9 @@ class Sizes:
         bits = self.width(node)
         if bits is None or reading.sign is Sign.LOW or not self.is_size(node):
             return False
-        if idioms.joins_bits(node) and node not in self.geometry:
-            return False
+        is_mask = node.operation == "and" and node.operands[1].constant is not None
+        if node.operation in ("and", "or", "xor") and not is_mask and node not in self.geometry:
+            return False  # The lifter sets a float's sign, and packs short fields, in 64 bits.
         return bits > reading.bits or self.as_term(node, reading) is None
 
 

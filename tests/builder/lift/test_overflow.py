@@ -263,7 +263,7 @@ HASHES = [
 @pytest.mark.parametrize(("dtype", "steps", "expected"), HASHES)
 def test_a_hash_wraps_into_a_parameter_but_never_into_the_grid(dtype, steps, expected):
     assert caller(dtype, steps)(M, N, S) == signed(expected, 32)
-    with pytest.raises(Refusal, match="overflows .* on its way to the grid"):
+    with pytest.raises(Refusal, match=r"overflows .* on its way to the grid"):
         caller(dtype, steps, "the grid")(M, N, S)
 
 

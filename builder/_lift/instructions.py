@@ -75,7 +75,7 @@ class Executor:
         if exact:
             self._require_no_remainder(as_node(a), as_node(b))
         name = arithmetic.BINARY[operation]
-        return _each(kind, lambda k, x, y: self.graph.apply(name, k.kind, x, y), a, b)
+        return _each(kind, lambda k, x, y: self.graph.compute(name, k.kind, x, y), a, b)
 
     def _require_no_remainder(self, value: Node, divisor: Node) -> None:
         graph = self.graph
@@ -184,7 +184,7 @@ class Executor:
         value = self.value(source)
         if fields := self._packing.stores.get(tokens.text):
             held = [(field, as_node(self.locals[name])) for field, name in fields]
-            if any(node.constant is None for _, node in held):
+            if as_node(value).constant is None or any(node.constant is None for _, node in held):
                 value = self.graph.packed(as_node(value), held)
         self.memory.store(as_address(self.value(pointer)), source.type, value)
 

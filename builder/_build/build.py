@@ -15,6 +15,7 @@ from runtime._formats.targets import Target
 from .._bundle.contents import Part
 from .._bundle.shards import Shard
 from .._errors import BuildError
+from .._inputs.sources import Sources
 from .._progress import Progress
 from .._spec.bounds import box_of
 from .._spec.expansion import Expansion
@@ -81,6 +82,7 @@ def build_variants(
             say(f"{job}: {reasons[id(job)]}")
     failures = []
     if missing:
+        cache.check_writable()
         with (
             contextlib.closing(Progress(len(missing))) as progress,
             contextlib.closing(runner(missing)) as outcomes,
@@ -117,13 +119,16 @@ def describe_shard(
 ) -> Shard:
     """All that `merge` needs to tell whether shards are the whole of one build."""
     specs = [(e.interface.spec, e.spec.sha256, [str(job) for job in e.jobs]) for e in whole]
+    libraries: Sources = {}
+    for folder in sorted({result.job.folder for result in results}):
+        libraries |= cache.sources((r.built for r in results if r.job.folder == folder), folder)[1]
     return Shard(
         *share,
         variants=sum(len(expansion.jobs) for expansion in whole),
         specs=content_hash(json.dumps(specs).encode()),
         toolchain=str(cache.toolchain),
         scope=scope,
-        libraries=cache.libraries(result.built for result in results),
+        libraries=libraries,
     )
 
 
@@ -136,11 +141,13 @@ def make_parts(
     parts = []
     for expansion in expansions:
         spec, interface = expansion.spec, expansion.interface
-        for target, members in groups.get(spec.name, {}).items():
-            sources = {interface.spec: spec.sha256}
-            for member in members:
-                own = member.built.own_sources
-                sources |= {name.removeprefix("./"): digest for name, digest in own.items()}
+        by_target = groups.get(spec.name, {})
+        # This refuses targets that were built from different versions of a file.
+        cache.sources((m.built for members in by_target.values() for m in members), spec.folder)
+        for target in dict.fromkeys(job.target for job in expansion.jobs):
+            members = by_target[target]
+            own, _ = cache.sources((member.built for member in members), spec.folder)
+            sources = own | {interface.spec: spec.sha256}
             provenance = Provenance(*cache.toolchain, dict(sorted(sources.items())))
             entries = tuple(_entry(member, interface.leaves) for member in members)
             parts.append(

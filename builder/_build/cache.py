@@ -3,6 +3,8 @@
 import hashlib
 import json
 import os
+import sys
+import tempfile
 import zlib
 from collections.abc import Iterable
 from pathlib import Path
@@ -11,21 +13,26 @@ from typing import Any, NamedTuple
 from runtime._formats.hashing import hash_of_behaviour
 from runtime._formats.plan import Coverage, read_plan
 from runtime._formats.store import content_hash
+from runtime._jit.inputs import Record, Surroundings, subject
 
+from .._errors import BuildError
 from .._files import write_atomically
 from .._inputs.hashes import FileHashes
-from .._inputs.sources import ABSENT, Sources, changed_sources
+from .._inputs.sources import Sources, split_sources, surroundings_of
 from .._inputs.toolchain import Toolchain, identify
 from .._spec.jobs import Job
 from .._workers.outcome import Product
 
-_LAYOUT = 2  # of a variant's record; builders with another one can share the folder
+_LAYOUT = 3  # of a variant's record; builders with another one can share the folder
 _VERSIONS_TO_KEEP = 8  # of one variant, so that going back to a branch rebuilds nothing
+_CHOOSE_ANOTHER = "Name a folder that you can write to with --cache, or in CUBINET_CACHE."
 _CAUSES = {
     "recipe": "its spec changed",
     "options": "its options changed",
     "env": "its environment keys changed",
     "device": "its device facts changed",
+    "inputs": "its declared inputs changed",
+    "python": "Python's version changed",
     "compiler": "the compiler changed",
     "builder": "the builder changed",
 }
@@ -45,16 +52,28 @@ class Built(NamedTuple):
     cubin: str
     hash: str  # the variant's
     ptx: str
-    sources: str  # the hash of the list of them all
-    own_sources: Sources
+    inputs: str  # the hash of the record of what its trace observed
     resources: Resources
     coverage: Coverage
+    why_uncached: str  # empty if later builds may use it
 
 
 def default_cache_folder() -> Path:
     if folder := os.environ.get("CUBINET_CACHE"):
         return Path(folder)
-    return Path(os.environ.get("XDG_CACHE_HOME") or os.path.expanduser("~/.cache"), "cubinet")
+    home = os.environ.get("XDG_CACHE_HOME") or os.path.expanduser("~/.cache")
+    if home.startswith("~"):
+        raise BuildError(f"There is no home folder to keep the cache in. {_CHOOSE_ANOTHER}")
+    return Path(home, "cubinet")
+
+
+def _why_uncached(job: Job, inputs: Record) -> str:
+    if inputs.unfollowed and job.inputs is None:
+        return (
+            f"it {' and '.join(inputs.unfollowed[:3])}, which the cache cannot follow. List the "
+            "files that this uses under `inputs` in the spec; `inputs: []` says that there are none"
+        )
+    return f"{inputs.unsettled[0]} changed while it was compiled" if inputs.unsettled else ""
 
 
 def _short_hash(value: object) -> str:
@@ -72,9 +91,22 @@ class Cache:
         self._tools = {
             "compiler": _short_hash((self.toolchain.compiler, self.toolchain.cuda)),
             "builder": _short_hash(self.toolchain.builder),
+            "python": _short_hash(sys.version_info[:2]),
         }
         self._changes: dict[tuple[str, Path], list[str]] = {}
         self._whole: set[str] = set()
+        self._records: dict[str, Record] = {}
+        self._surroundings: dict[Path, Surroundings] = {}
+        self._shared: dict[int, tuple[object, str]] = {}
+
+    def check_writable(self) -> None:
+        try:
+            self.folder.mkdir(parents=True, exist_ok=True)
+            tempfile.TemporaryFile(dir=self.folder).close()
+        except OSError as error:
+            raise BuildError(
+                f"Cannot write to the cache, {self.folder}: {error.strerror}. {_CHOOSE_ANOTHER}"
+            ) from None
 
     def read(self, digest: str) -> bytes:
         with open(f"{self.folder}/objects/{digest}", "rb") as file:
@@ -98,8 +130,16 @@ class Cache:
         return digest
 
     def _key(self, job: Job) -> dict[str, str]:
-        parts = ("recipe", "options", "env", "device")
-        return {part: _short_hash(getattr(job, part)) for part in parts} | self._tools
+        recipe = dict(vars(job.recipe))
+        recipe |= {p: self._shared_hash(recipe[p]) for p in ("bindings", "signature", "guard")}
+        hashes = {p: _short_hash(getattr(job, p)) for p in ("options", "env", "device", "inputs")}
+        return {"recipe": _short_hash(recipe)} | hashes | self._tools
+
+    def _shared_hash(self, value: object) -> str:
+        """Many jobs hold the very same object, which is slow to spell out."""
+        if id(value) not in self._shared:
+            self._shared[id(value)] = value, _short_hash(value)  # Holding it keeps its id its own.
+        return self._shared[id(value)][1]
 
     def _path(self, job: Job) -> str:
         return (
@@ -114,13 +154,24 @@ class Cache:
             return []
         return list(json.loads(content)) if content_hash(content).encode() == checksum else []
 
-    def _changed_sources(self, digest: str, folder: Path) -> list[str]:
+    def record(self, digest: str) -> Record:
+        """What a trace observed, by a variant's `inputs`."""
+        if digest not in self._records:
+            self._records[digest] = Record(*json.loads(self.read(digest)))
+        return self._records[digest]
+
+    def surroundings(self, folder: Path) -> Surroundings:
+        if folder not in self._surroundings:
+            self._surroundings[folder] = surroundings_of(folder, self.hashes)
+        return self._surroundings[folder]
+
+    def _changed_inputs(self, digest: str, folder: Path) -> list[str]:
         if (digest, folder) not in self._changes:
             try:
-                changed = changed_sources(json.loads(self.read(digest)), folder, self.hashes)
+                changed = list(map(subject, self.surroundings(folder).changes(self.record(digest))))
             except OSError:
-                changed = ["the cache's list of sources"]
-            self._changes[digest, folder] = changed
+                changed = ["the cache's record of its inputs"]
+            self._changes[digest, folder] = list(dict.fromkeys(changed))
         return self._changes[digest, folder]
 
     def find(self, job: Job) -> Built | str:
@@ -128,32 +179,35 @@ class Cache:
         key = self._key(job)
         reasons: list[str] = []
         for version in self._versions(job):
+            *files, resources, coverage, why_uncached = version["built"]
+            plan, cubin, name, ptx, inputs = files
             causes = [
                 text for part, text in _CAUSES.items() if version["key"].get(part) != key[part]
             ]
-            if not causes or not reasons:
-                changed = self._changed_sources(version["sources"], job.folder)
-                causes += [f"{name.removeprefix('./')} changed" for name in changed[:3]]
+            if why_uncached:
+                causes = causes or [why_uncached]
+            elif not causes or not reasons:
+                causes += [
+                    f"{what} changed" for what in self._changed_inputs(inputs, job.folder)[:3]
+                ]
             if not causes:
-                plan, cubin, name, ptx, listed, own, resources, coverage = version["built"]
                 if self._has(plan) and self._has(cubin) and (not self._needs_ptx or self._has(ptx)):
-                    usage = Resources(*resources)
-                    return Built(plan, cubin, name, ptx, listed, own, usage, Coverage(*coverage))
+                    figures = Resources(*resources), Coverage(*coverage)
+                    return Built(plan, cubin, name, ptx, inputs, *figures, "")
                 causes = ["its cached files are damaged or gone"]
             reasons.append(", ".join(causes))
         return reasons[0] if reasons else "it is not in the cache"
 
     def add(self, job: Job, product: Product) -> Built:
         plan = read_plan(json.loads(product.plan))
-        sources = self._put(json.dumps(product.sources, sort_keys=True).encode())
+        inputs = self._put(json.dumps(product.inputs).encode())
         cubin = self._put(product.cubin)
         built = Built(
             self._put(product.plan),
             cubin,
             hash_of_behaviour(plan, cubin),
             self._put(zlib.compress(product.ptx.encode(), 1)),
-            sources,
-            {name: product.sources[name] for name in product.own_sources},
+            inputs,
             Resources(
                 max(function.registers for function in plan.functions),
                 max(function.local_bytes for function in plan.functions),
@@ -161,27 +215,33 @@ class Cache:
                 len(product.cubin),
             ),
             plan.coverage,
+            _why_uncached(job, product.inputs),
         )
-        newest = {"key": self._key(job), "sources": sources, "built": built}
+        newest = {"key": self._key(job), "inputs": inputs, "built": built}
         older = [
             version
             for version in self._versions(job)
-            if (version["key"], version["sources"]) != (newest["key"], sources)
+            if (version["key"], version["inputs"]) != (newest["key"], inputs)
         ]
         content = json.dumps([newest, *older][:_VERSIONS_TO_KEEP]).encode()
         record = content_hash(content).encode() + b"\n" + content
         write_atomically(Path(self._path(job)), record, durable=False)
         return built
 
-    def libraries(self, variants: Iterable[Built]) -> Sources:
-        """The installed files that any of these was built from."""
-        owns = {built.sources: built.own_sources for built in variants}
-        return {
-            name: digest
-            for sources, own in owns.items()
-            for name, digest in json.loads(self.read(sources)).items()
-            if name not in own and digest != ABSENT
-        }
+    def sources(self, variants: Iterable[Built], folder: Path) -> tuple[Sources, Sources]:
+        """The user's own files that any of these was built from, and the installed ones."""
+        own: Sources = {}
+        others: Sources = {}
+        for digest in sorted({built.inputs for built in variants}):
+            more = split_sources(self.record(digest), self.surroundings(folder).places)
+            for known, found in zip((own, others), more, strict=True):
+                for name, content in found.items():
+                    if known.setdefault(name, content) != content:
+                        raise BuildError(
+                            f"{name} changed during the build, so the bundle would mix two "
+                            "versions of it. The bundle is unchanged. Build again."
+                        )
+        return own, others
 
     def read_ptx(self, built: Built) -> str:
         return zlib.decompress(self.read(built.ptx)).decode()

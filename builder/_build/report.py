@@ -1,9 +1,10 @@
 """The closing report of a build."""
 
+from collections import Counter
 from collections.abc import Sequence
 from typing import Any
 
-from runtime._console import format_table
+from runtime._console import counted, format_table
 
 from .build import Result
 
@@ -20,6 +21,7 @@ def describe_variant(result: Result) -> dict[str, Any]:
         "params": job.params,
         "cached": result.reason is None,
         "reason": result.reason,
+        "why_uncached": built.why_uncached or None,
         **built.resources._asdict(),
         "check": built.coverage._asdict(),
     }
@@ -55,3 +57,11 @@ def spill_warnings(results: Sequence[Result]) -> list[str]:
             f"is {worst.job}, with {worst.built.resources.local_bytes} bytes a thread."
         )
     return warnings
+
+
+def uncached_warnings(results: Sequence[Result]) -> list[str]:
+    counts = Counter((r.job.kernel, r.built.why_uncached) for r in results if r.built.why_uncached)
+    return [
+        f"{kernel}: not cached ({counted(count, 'variant')}), since {why}."
+        for (kernel, why), count in counts.items()
+    ]

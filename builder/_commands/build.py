@@ -8,12 +8,13 @@ import re
 from collections.abc import Sequence
 from pathlib import Path
 
-from runtime._console import add_json, positive, print_json, warn
+from runtime._console import add_json, positive, print_json, say, warn
 from runtime._errors import UsageError
 
 from .._build.build import Result, VariantsFailed, build_variants, describe_shard, make_parts
 from .._build.cache import Cache, default_cache_folder
-from .._build.report import closing_table, describe_variant, spill_warnings
+from .._build.other_targets import OtherTargets, other_targets
+from .._build.report import closing_table, describe_variant, spill_warnings, uncached_warnings
 from .._bundle.contents import Contents
 from .._bundle.publish import check_destination, publish
 from .._bundle.shards import check_shard_destination
@@ -76,13 +77,14 @@ def configure(parser: argparse.ArgumentParser) -> None:
 
 def _runner(args: argparse.Namespace, cache: Cache) -> Runner:
     timeout = args.timeout or DEFAULT_TIMEOUT
+    size = args.jobs or default_workers()
+    here = functools.partial(run_locally, size=size, timeout=timeout, memo=cache.memo)
     if args.scheduler is not None:
         from .._workers.farm.client import LocalMachine, run_on_farm  # It imports slowly.
 
-        local = LocalMachine(cache.toolchain, cache.hashes, cache.folder)
+        local = LocalMachine(cache.toolchain, cache.hashes, cache.folder, here)
         return functools.partial(run_on_farm, address=args.scheduler, timeout=timeout, local=local)
-    size = args.jobs or default_workers()
-    return functools.partial(run_locally, size=size, timeout=timeout, memo=cache.memo)
+    return here
 
 
 def _check_usage(args: argparse.Namespace) -> None:
@@ -112,6 +114,12 @@ def run(args: argparse.Namespace) -> int:
             warn(warning)
     cache = Cache(args.cache or default_cache_folder(), needs_ptx=bool(args.ptx))
     share = deal_shard(expansions, *args.shard) if args.shard else expansions
+    others = OtherTargets([], set())
+    if args.target and not args.shard and not args.variant:
+        others = other_targets(args.out, expansions)
+    if others.expansions:
+        say(f"Also keeping up to date the other targets that {args.out} has of these kernels.")
+    share = [*share, *others.expansions]
     jobs = [job for expansion in share for job in expansion.jobs]
     command = [*args.program.split(), "build"]
     command += ["--timeout", f"{args.timeout:g}"] if args.timeout else []
@@ -131,8 +139,9 @@ def run(args: argparse.Namespace) -> int:
         shard = describe_shard(args.shard, expansions, selection.scope, results, cache)
         digest = publish(args.out, lambda: Contents(parts, shard=shard._asdict())).digest
     elif not args.variant:
-        digest = publish(args.out, lambda: updated(args.out, parts, selection.scope)).digest
-    for warning in spill_warnings(results):
+        compose = functools.partial(updated, args.out, parts, selection.scope, others.gone)
+        digest = publish(args.out, compose).digest
+    for warning in [*spill_warnings(results), *uncached_warnings(results)]:
         warn(warning)
     if args.json:
         variants = list(map(describe_variant, results))

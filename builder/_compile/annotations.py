@@ -1,7 +1,10 @@
 """Reads what an entry or a struct declares about its parameters."""
 
+import ast
 import inspect
+import linecache
 import sys
+import traceback
 import types
 import typing
 from collections import ChainMap, defaultdict
@@ -10,6 +13,8 @@ from typing import Any
 
 import cutlass
 from cutlass import cute
+
+from .._errors import VariantError
 
 
 def classes(annotation: Any) -> list[Any]:
@@ -48,11 +53,54 @@ def _evaluated(annotation: Any, module_names: dict[str, Any]) -> Any:
         return annotation
 
 
+def _import_for_checkers(name: str, module_names: dict[str, Any]) -> Any:
+    """Runs the import of this one name that the module keeps under `if TYPE_CHECKING`."""
+    tree = ast.parse("".join(linecache.getlines(module_names.get("__file__", ""), module_names)))
+    blocks = [
+        n
+        for n in ast.walk(tree)
+        if isinstance(n, ast.If) and "TYPE_CHECKING" in ast.unparse(n.test)
+    ]
+    found: dict[str, Any] = {}
+    for node in (node for block in blocks for line in block.body for node in ast.walk(line)):
+        if isinstance(node, (ast.Import, ast.ImportFrom)):
+            node.names = [a for a in node.names if (a.asname or a.name.partition(".")[0]) == name]
+            if node.names:
+                exec(ast.unparse(node), module_names, found)
+    if name not in found:
+        raise ImportError("its module neither defines nor imports it at the top level")
+    return found[name]
+
+
+def evaluated_signature(function: Callable[..., Any]) -> inspect.Signature:
+    """An annotation decides how an argument is traced, so an unknown name is never guessed."""
+    names: dict[str, Any] = {}
+    while True:
+        try:
+            return inspect.signature(function, eval_str=True, locals=names or None)
+        except NameError as error:
+            # The innermost frame is the annotation's, whose globals are its module's.
+            *_, (frame, _) = traceback.walk_tb(error.__traceback__)
+            try:
+                if not error.name or error.name in names:
+                    raise ImportError(error)
+                names[error.name] = _import_for_checkers(error.name, frame.f_globals)
+            except ImportError as cause:
+                label = getattr(function, "__qualname__", type(function).__qualname__)
+                raise VariantError(
+                    f"an annotation of {label} names '{error.name}', which cannot be evaluated: "
+                    f"{cause}. The DSL needs each annotation's value. Define the name in the "
+                    "module, or remove `from __future__ import annotations`."
+                ) from None
+
+
 def signature_of(function: Callable[..., Any]) -> inspect.Signature:
     """With its annotations as objects, even where they are written as strings."""
     try:
-        signature = inspect.signature(function, eval_str=True)
-    except NameError:  # A struct may name types that only a type checker imports.
+        signature = evaluated_signature(function)
+    except VariantError:
+        if not inspect.isclass(function):  # The DSL needs none of a struct's annotations.
+            raise
         signature = inspect.signature(function)
     if not inspect.isclass(function) or function.__module__ not in sys.modules:
         return signature

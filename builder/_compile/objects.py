@@ -44,7 +44,7 @@ def _import_file(path: Path) -> ModuleType:
             found = importlib.util.find_spec(name)
         except (ImportError, ValueError):
             found = None
-        if found and found.origin and Path(found.origin).resolve() == path.resolve():
+        if found and found.origin and os.path.isfile(found.origin) and path.samefile(found.origin):
             return importlib.import_module(name)
     # Its name is no identifier, or belongs to a module that is already imported.
     name = "_spec_" + "".join(c if c.isalnum() else "_" for c in name)

@@ -1,8 +1,11 @@
 """Compiles one variant."""
 
+import contextlib
 import inspect
+import os
 import shlex
 import tempfile
+from collections.abc import Iterator
 from typing import Any
 
 from cutlass import CUDA_VERSION, cute
@@ -41,6 +44,17 @@ def _entry(job: Job) -> Any:
     return entry
 
 
+@contextlib.contextmanager
+def _dump_folder() -> Iterator[str]:
+    """Named by its descriptor, since the DSL cannot quote every path that TMPDIR may hold."""
+    with tempfile.TemporaryDirectory() as folder:
+        descriptor = os.open(folder, os.O_RDONLY)
+        try:
+            yield f"/proc/self/fd/{descriptor}"
+        finally:
+            os.close(descriptor)
+
+
 def compile_variant(job: Job) -> Compiled:
     if problem := compiler_problem(job.target, (CUDA_VERSION.major, CUDA_VERSION.minor)):
         raise VariantError(problem)
@@ -48,7 +62,7 @@ def compile_variant(job: Job) -> Compiled:
     stand_ins = StandIns(recipe.signature, job.folder)
     traced = stand_ins.bind(entry, str(recipe.entry), recipe.bindings)
     slots = stand_ins.markers.flatten(traced)
-    with tempfile.TemporaryDirectory() as folder, dsl.kernel_names() as names:
+    with _dump_folder() as folder, dsl.kernel_names() as names:
         own = ["--gpu-arch", str(job.target), "--keep-cubin", "--keep-ptx", "--dump-dir", folder]
         options = shlex.join([*own, *job.options])
         result = cute.compile(unwrapped(entry), *traced.args, **traced.kwargs, options=options)

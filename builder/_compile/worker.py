@@ -6,23 +6,26 @@ import re
 import resource
 import signal
 import sys
+import time
 import traceback
 import warnings
 from multiprocessing.connection import Connection
 from pathlib import Path
 
 from runtime._formats.schema import to_json
+from runtime._jit import dsl
 
 from .._errors import VariantError
 from .._inputs.hashes import FileHashes
 from .._inputs.toolchain import dsl_folder
 from .._spec.jobs import Job
 from .._workers.outcome import Failure, Product, Reply
+from .annotations import evaluated_signature
 from .device_queries import DeviceAnswers, advice_for
 from .objects import import_module_of
 from .planning import make_plan
 from .top_level_names import TopLevelNames
-from .tracking import SourceTracker
+from .tracking import InputTracker
 from .variant import compile_variant
 
 _SET_PARENT_DEATH_SIGNAL = 1
@@ -45,11 +48,18 @@ def _describe(error: BaseException) -> str:
 
 
 class _Worker:
-    def __init__(self, first: Job, memo: Path | None) -> None:
+    def __init__(
+        self,
+        first: Job,
+        memo: Path | None,
+        started_ns: int | None = None,
+        scratch: str | None = None,
+    ) -> None:
         self._answers = DeviceAnswers(first.target, first.device)
         self._answers.install()
+        dsl.read_signatures_with(evaluated_signature)
         self._hashes = FileHashes(memo)
-        self._tracker = SourceTracker(first.folder, self._hashes)
+        self._tracker = InputTracker(first, self._hashes, started_ns or time.time_ns(), scratch)
         self._first_peak = 0
         sys.path.insert(0, str(first.folder))
         self._names = TopLevelNames()
@@ -59,9 +69,10 @@ class _Worker:
     def _import(self, job: Job) -> Failure | None:
         """Every job of this worker names the same modules, so a failure here holds for all."""
         try:
-            for reference in job.references:
-                import_module_of(reference, job.folder)
-            self._tracker.update()
+            with self._tracker.listening():
+                for reference in job.references:
+                    import_module_of(reference, job.folder)
+            self._tracker.has_grown(self._tracker.record())
         except (Exception, SystemExit) as error:
             return self._failure(error)
         gc.freeze()  # Collections would otherwise walk all of torch, again and again.
@@ -73,11 +84,13 @@ class _Worker:
         return Failure(text + advice_for(text))
 
     def _product(self, job: Job) -> Product:
-        compiled = compile_variant(job)
+        self._tracker.note_spec(job)
+        with self._tracker.listening():
+            compiled = compile_variant(job)
         if self._answers.unanswered:
             raise VariantError(self._answers.unanswered)
         plan = make_plan(job, compiled)
-        return Product(compiled.cubin, to_json(plan), compiled.ptx, {}, [])
+        return Product(compiled.cubin, to_json(plan), compiled.ptx, self._tracker.record())
 
     def build(self, job: Job) -> Reply:
         with self._names.left_to_kernels():
@@ -88,11 +101,8 @@ class _Worker:
             return Reply(self._import_failure, needs_restart=False)
         outcome: Product | Failure
         try:
-            product = self._product(job)
-            # What only some variants import must not count against the next one.
-            needs_restart = self._tracker.update()
-            sources, own = dict(self._tracker.sources), sorted(self._tracker.own)
-            outcome = product._replace(sources=sources, own_sources=own)
+            outcome = self._product(job)
+            needs_restart = self._tracker.has_grown(outcome.inputs)
             self._hashes.save()
         except (Exception, SystemExit) as error:
             # A trace that was cut short leaves the DSL's state unknown.
@@ -102,7 +112,7 @@ class _Worker:
         return Reply(outcome, needs_restart or peak - self._first_peak > _MAX_GROWTH_KIB)
 
 
-def serve(descriptor: int, memo: str) -> None:
+def serve(descriptor: int, memo: str, started_ns: int, scratch: str) -> None:
     ctypes.CDLL(None).prctl(_SET_PARENT_DEATH_SIGNAL, signal.SIGKILL)
     warnings.filterwarnings("ignore", "Skip auto `preferred_smem_carveout`")
     # Libraries cause many of these, which would bury the output that explains a failure.
@@ -113,7 +123,7 @@ def serve(descriptor: int, memo: str) -> None:
             job = connection.recv()
         except EOFError:
             return
-        worker = worker or _Worker(job, Path(memo) if memo else None)
+        worker = worker or _Worker(job, Path(memo) if memo else None, started_ns, scratch)
         reply = worker.build(job)
         sys.stdout.flush()
         connection.send(reply)

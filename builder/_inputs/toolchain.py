@@ -41,6 +41,12 @@ def dsl_folder() -> Path:
     return Path(spec.origin).parent
 
 
+def toolchain_paths() -> list[str]:
+    """The files and folders that `identify` covers."""
+    builder = [f"{_BUILDER}/{name}" for name in os.listdir(_BUILDER) if name not in _KERNEL_FOLDERS]
+    return [str(dsl_folder()), str(_RUNTIME), *builder]
+
+
 def _digest(root: Path, files: Iterable[str], hashes: FileHashes) -> str:
     prefix = len(str(root)) + 1
     lines = (f"{file[prefix:]} {hashes.of(file)}\n" for file in sorted(files))

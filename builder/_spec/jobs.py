@@ -71,6 +71,7 @@ class Job:
     options: tuple[str, ...]
     env: dict[str, str]
     device: dict[str, int]
+    inputs: tuple[str, ...] | None  # what it uses that cannot be followed, if the spec says
 
     @property
     def references(self) -> list[Reference]:

@@ -30,6 +30,7 @@ _HELP = {
     "options": "Options for the compiler.",
     "env": "Environment variables for the compiler's process.",
     "device": "Facts about the GPU to assume. They are checked at load.",
+    "inputs": "The files, folders or globs that a child process or native code reads for it.",
     "pdl_without_wait": "Allows a PDL launch of kernels that have no griddepcontrol.wait.",
     "description": "A note for readers of the spec.",
     "input": "The dtype of a tensor that is only read.",
@@ -160,6 +161,7 @@ def spec_schema() -> Schema:
         "options": _one_or_list(setting),
         "env": _mapping(setting),
         "device": _record(dict.fromkeys(FACTS, _INTEGER)),
+        "inputs": _one_or_list({"type": "string"}),
         "description": {"type": "string"},
     }
     return {

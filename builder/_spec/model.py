@@ -78,5 +78,6 @@ class Spec:
     options: tuple[Formula, ...]
     env: dict[str, Formula]
     device: dict[str, Formula]
+    inputs: tuple[str, ...] | None
     pdl_without_wait: Formula | None
     warnings: tuple[str, ...]

@@ -1,5 +1,6 @@
 """Turns one YAML document into a Spec."""
 
+import glob
 import graphlib
 from collections.abc import Collection, Sequence
 from dataclasses import replace
@@ -17,7 +18,7 @@ REQUIRED_KEYS = ("name", "entry", "targets", "args")
 KEYS = (
     *REQUIRED_KEYS,
     *("matrix", "tune", "defaults", "let", "where", "default_build", "init", "dims", "when"),
-    *("options", "env", "device", "pdl_without_wait", "description"),
+    *("options", "env", "device", "inputs", "pdl_without_wait", "description"),
 )
 DIM_KEYS = ("min", "max", "multiple_of", "bits")
 MAX_AXES = 64
@@ -47,6 +48,19 @@ def _read_setting(node: Node, known: Collection[str]) -> Formula:
         return read_formula(keys.get("value", node), known)
     text = read_text(node)
     return Formula(node.location, text, frozenset(), lambda scope: text)
+
+
+def _read_input(node: Node) -> str:
+    """One that names nothing is a slip, which would leave the real input out of the cache's key."""
+    pattern = node.as_text("a file, a folder or a glob")
+    folder = node.location.path.parent.resolve()
+    patterns = (pattern, glob.escape(pattern)) if pattern and "\0" not in pattern else ()
+    if not any(next(glob.iglob(p, root_dir=folder, recursive=True), None) for p in patterns):
+        raise node.location.error(
+            f"expected a file, a folder or a glob, and {pattern!r} names nothing in {folder}. "
+            "For a file that may be missing, name its folder."
+        )
+    return pattern
 
 
 def _check_lets(lets: dict[str, Formula]) -> None:
@@ -174,6 +188,7 @@ def parse_spec(node: Node, sha256: str) -> Spec:
         options=tuple(_read_setting(item, early) for item in document.items("options")),
         env={key: _read_setting(item, early) for key, item in document.section("env").items()},
         device=device,
+        inputs=tuple(map(_read_input, document.items("inputs"))) if "inputs" in keys else None,
         pdl_without_wait=read_formula(waiver, early) if waiver else None,
         warnings=tuple(warnings),
     )

@@ -3,7 +3,8 @@
 from collections.abc import Callable, Generator, Sequence
 from typing import NamedTuple
 
-from .._inputs.sources import Sources
+from runtime._jit.inputs import Record
+
 from .._spec.jobs import Job
 
 
@@ -11,8 +12,7 @@ class Product(NamedTuple):
     cubin: bytes
     plan: bytes
     ptx: str
-    sources: Sources  # every file that the worker had imported or read
-    own_sources: list[str]  # those of them that are not in installed packages
+    inputs: Record  # all that the worker's kernels had observed
 
 
 class Failure(NamedTuple):

@@ -8,6 +8,7 @@ import socket
 import subprocess
 import sys
 import tempfile
+import time
 from collections.abc import Hashable, Sequence
 from multiprocessing.connection import Connection
 from pathlib import Path
@@ -16,8 +17,8 @@ from .._inputs.sources import OWN_ROOT
 from .._spec.jobs import Job
 from .outcome import Failure, Product, Reply
 
-# All else is withheld, so that a shell's variables cannot change a cubin behind the cache's back.
-_INHERITED = (
+# All else is withheld, since native code could read it behind the cache's back.
+INHERITED = (
     *("PATH", "HOME", "USER", "LANG", "LC_ALL", "LC_CTYPE"),
     *("LD_LIBRARY_PATH", "PYTHONHOME", "PYTHONPATH", "PYTHONUSERBASE", "PYTHONNOUSERSITE"),
 )
@@ -29,20 +30,21 @@ gc.disable()  # until the imports are done
 sys.path.insert(0, sys.argv[3])
 import runtime, builder
 del sys.path[0]
+import builder._inputs.sources  # notes the search path before a library can change it
 from builder._compile.worker import serve
-serve(int(sys.argv[1]), sys.argv[2])
+serve(int(sys.argv[1]), sys.argv[2], int(sys.argv[4]), sys.argv[5])
 """
 
 
 def worker_key(job: Job) -> Hashable:
     """Jobs with equal keys can share a process. Mixing targets in one corrupts cubins."""
-    settings = (tuple(job.env.items()), tuple(job.device.items()))
+    settings = (tuple(job.env.items()), tuple(job.device.items()), job.inputs)
     modules = frozenset(reference.module for reference in job.references)
     return job.target, job.folder, job.kernel, settings, modules
 
 
 def worker_environment(job: Job, scratch: str, search: Sequence[str] = ()) -> dict[str, str]:
-    inherited = {name: os.environ[name] for name in _INHERITED if name in os.environ}
+    inherited = {name: os.environ[name] for name in INHERITED if name in os.environ}
     if search:
         inherited["PYTHONPATH"] = ":".join(filter(None, [*search, inherited.get("PYTHONPATH")]))
     return {
@@ -68,6 +70,7 @@ class WorkerProcess:
         # -B: a build leaves nothing beside the user's sources.
         # -u: what a kernel prints just before a crash is what explains it.
         command = [sys.executable, "-BPu", "-c", _START, theirs.fileno(), memo or "", OWN_ROOT]
+        command += [time.time_ns(), self._scratch]
         with theirs, self._output.open("ab") as output:
             self._process = subprocess.Popen(
                 list(map(str, command)),

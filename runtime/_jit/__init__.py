@@ -1,1 +1,4 @@
-"""The only part of the runtime that imports the CuTe DSL. Serving from a bundle never loads it."""
+"""What stands beside the CuTe DSL: its adapter, and the record of a trace's inputs.
+
+Only `dsl` imports the DSL. Serving from a bundle loads none of this.
+"""

@@ -107,6 +107,11 @@ def watch_linking(note: Callable[[str], object]) -> None:
     LinkLibraries.__init__ = initialise_and_note
 
 
+def read_signatures_with(read: Callable[[Callable[..., Any]], inspect.Signature]) -> None:
+    """From now on, `read` evaluates the annotations of what the DSL traces."""
+    CuTeDSL._get_signature = lambda _, function: read(function)
+
+
 def traced_major() -> int:
     """The major compute capability of the target that is being traced."""
     return int(CuTeDSL._get_dsl().get_arch_enum().major)

@@ -7,7 +7,7 @@ import signal
 import pytest
 
 from builder._commands import COMMANDS as BUILDER
-from builder._workers.process import _INHERITED, worker_environment
+from builder._workers.process import INHERITED, worker_environment
 from runtime._commands import COMMANDS as RUNTIME
 from tests.support.commands import ROOT
 from tests.support.docs import first_column, section
@@ -47,7 +47,7 @@ def test_the_variables_that_cubinet_reads():
 
 def test_the_variables_that_workers_get(tmp_path):
     variables = worker_environment(expand_text(tmp_path, spec()).jobs[0], "scratch")
-    assert set(first_column(ENVIRONMENT, "Set for the compiler")) == {*variables, *_INHERITED}
+    assert set(first_column(ENVIRONMENT, "Set for the compiler")) == {*variables, *INHERITED}
 
 
 def test_the_variables_that_the_scripts_and_the_tests_read():

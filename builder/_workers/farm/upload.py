@@ -3,6 +3,7 @@
 import ast
 import hashlib
 import os
+import re
 import sys
 import warnings
 from collections.abc import Iterable, Iterator
@@ -11,8 +12,10 @@ from typing import NamedTuple
 
 from runtime._errors import UsageError
 from runtime._formats.store import MANIFEST
+from runtime._jit.inputs import matching_files
+from runtime._jit.places import is_installed
 
-from ..._inputs.sources import OWN_ROOT, is_installed, places
+from ..._inputs.sources import OWN_ROOT, places_for
 from ..._spec.jobs import Job
 from ..._spec.values import Reference
 
@@ -51,6 +54,7 @@ def _package_root(path: str) -> str:
 class _Packer:
     def __init__(self, folder: Path, cache: Path) -> None:
         self._folder = folder
+        self._places = places_for(folder)
         self._cache = cache
         self._size = 0
         self._roots = {str(folder)}  # where a kernel may make Python search
@@ -120,11 +124,17 @@ class _Packer:
                 guesses = [f"{parent}/{word}" for word in ["", *words] if isinstance(word, str)]
                 self._roots.update(map(os.path.normpath, filter(os.path.isdir, guesses)))
 
+    def _homes(self, top: str) -> list[str]:
+        """The folders that hold a top-level module or package, as a worker would search for it."""
+        found = self._places.find(top, [str(self._folder), *self._places.search])
+        paths = [re.sub(r"/__init__\.[^/]+$", "", each.path) for each in found]
+        return [os.path.dirname(path) for path in paths]
+
     def follow_imports(self) -> None:
         state = None
         while state != (state := (len(self._modules), len(self._roots))):
             for top in sorted(self._modules - sys.stdlib_module_names):
-                found = places(top, self._folder)
+                found = self._homes(top)
                 if found == [OWN_ROOT] and top in ("builder", "runtime"):
                     continue  # The farm has its own.
                 for root in found:
@@ -142,6 +152,10 @@ def pack(jobs: Iterable[Job], cache: Path) -> Upload:
     packer.add_tree(str(jobs[0].folder))
     for reference in {reference for job in jobs for reference in job.references}:
         packer.add_reference(reference)
+    for pattern in {pattern for job in jobs for pattern in job.inputs or ()}:
+        if not os.path.isabs(pattern):
+            for path in matching_files(str(jobs[0].folder), pattern):
+                packer.add_file(os.path.normpath(path))
     packer.follow_imports()
     files, search = dict(sorted(packer.files.items())), tuple(sorted(packer.search))
     listing = [(path, hashlib.sha256(content).hexdigest()) for path, content in files.items()]

@@ -7,13 +7,11 @@ import shutil
 from pathlib import Path
 
 import pytest
-import yaml
 
 import runtime
 from builder._build.cache import Built, Cache
 from builder._inputs import toolchain
 from builder._inputs.hashes import FileHashes
-from builder._inputs.sources import changed_sources
 from builder._workers.pool import run_locally
 from tests.support.arrays import raw
 from tests.support.commands import files_in, run_builder, run_python, write_files
@@ -143,13 +141,6 @@ def test_files_outside_the_specs_folder_are_followed_however_they_are_found(tmp_
     }
 
 
-def test_a_file_that_shadows_an_installed_package_counts_as_a_change(tmp_path):
-    hashes = FileHashes()
-    sources = {"yaml/__init__.py": hashes.of(yaml.__file__)}
-    assert changed_sources(sources, tmp_path / "a", hashes) == []
-    assert changed_sources(sources, write_files(tmp_path / "b", {"yaml.py": ""}), hashes)
-
-
 @pytest.fixture(scope="module")
 def product(tmp_path_factory):
     (job,) = expand_text(tmp_path_factory.mktemp("product"), spec(values=1)).jobs
@@ -183,6 +174,7 @@ def job(tmp_path, product):
         ("args:", "options: --opt-level 1\nargs:", "its options changed"),
         ("args:", "env: {A: 1}\nargs:", "its environment keys changed"),
         ("args:", "device: {sm_count: 132}\nargs:", "its device facts changed"),
+        ("args:", "inputs: []\nargs:", "its declared inputs changed"),
         ("sm_90a", "sm_90", "it is not in the cache"),
         ("value: 1", "value: true", "it is not in the cache"),
     ],
@@ -272,7 +264,7 @@ def test_only_and_target_leave_the_rest_in_place(original, project):
     (project.specs / "helper.py").write_text("raise SystemError")
     project.write({"plain.yaml": FILES["plain.yaml"] + "where: value == 1"})
     project.run("--target", "sm_80")
-    assert variants_in(project.out) == [v for v in everything if v != "plain[value=2] for sm_80"]
+    assert variants_in(project.out) == [v for v in everything if "plain[value=2]" not in v]
     project.write({"plain.yaml": spec("plain", "[1]", targets="sm_90a")})
     project.run("--only", "pl*")
     assert variants_in(project.out) == [*everything[:3], "plain[value=1] for sm_90a"]
@@ -284,10 +276,35 @@ def test_only_and_target_leave_the_rest_in_place(original, project):
     assert list(runtime.load(project.out)) == ["plain"]
 
 
-def test_one_target_cannot_be_given_other_arguments_than_the_rest(original, project):
-    project.write({"plain.yaml": FILES["plain.yaml"].replace("out: {", "y: {param: out, ")})
-    assert "Build all of its targets" in project.run("--target", "sm_80", status=1).stderr
-    assert files_in(project.out) == files_in(original.out)
+def test_one_target_takes_the_others_along_after_an_edit(project):
+    def plain():
+        return {str(v.target): v.hash for v in runtime.load(project.out)["plain"].variants}
+
+    library = project.root / "site-packages"
+    env = {"PYTHONPATH": f"{Path(runtime.__file__).parents[1]}:{library}"}
+    text = spec("plain", 1, "e.py:fill", "[sm_80, sm_90a]")
+    entry = "import lib, kernel\nfill = kernel.adding(lib.AMOUNT)"
+    project.write({"plain.yaml": text, "e.py": entry, "../site-packages/lib.py": "AMOUNT = 1"})
+    project.run("--only", "plain", env=env)
+    before = plain()
+    assert project.build("--target", "sm_80", env=env) == {}
+    write_files(library, {"lib.py": "AMOUNT = 2"})
+    assert project.build("--target", "sm_80", env=env) == {("plain", 1): "lib.py changed"}
+    assert len(plain().items() - before.items()) == 2
+    project.write({"plain.yaml": text.replace(", sm_90a", "")})
+    assert "plain for sm_90a is dropped" in project.run("--target", "sm_80", env=env).stderr
+    assert list(plain()) == ["sm_80"]
+
+
+def test_a_full_target_stays_full_and_merge_refuses_to_mix_versions(project):
+    project.write({"plain.yaml": FILES["plain.yaml"] + "default_build: value == 1"})
+    project.run("--target", "sm_80", "--shard", "1/1", "--out", project.root / "shard")
+    refused = run_builder("merge", project.root / "shard", "--out", project.out, status=1)
+    assert "plain for sm_90a was built from another plain.yaml" in refused.stderr
+    assert project.build("--target", "sm_80") == {}
+    assert variants_in(project.out)[3:] == [
+        *("plain[value=1] for sm_80", "plain[value=1] for sm_90a", "plain[value=2] for sm_90a")
+    ]
 
 
 def test_a_build_repairs_a_damaged_bundle_from_the_cache(original, project):

@@ -67,7 +67,7 @@ def test_the_cache_follows_bitcode_data_byte_code_and_new_modules(tmp_path):
     os.utime(source / "helper.py", ns=(status.st_atime_ns, status.st_mtime_ns))
     assert rebuilt()[1] == (5, 4, 1)
     project.write({"overrides.py": "DEPTH = 6"})
-    assert rebuilt() == (["overrides.py changed"], (5, 4, 6))
+    assert rebuilt() == (["what `import overrides` finds changed"], (5, 4, 6))
     write_files(source, {"helper/__init__.py": "WIDTH = 7"})
     assert rebuilt()[1] == (7, 4, 6)
 

@@ -47,6 +47,16 @@ async def serve():
 
 asyncio.run(serve())
 """
+ANOTHER_PYTHON = """
+from distributed import versions
+real = versions.get_system_info
+versions.get_system_info = lambda: real() | {"python": "3.99.0.final.0"}
+"""
+NEVER_RETURNS = """
+import threading
+from builder._workers.farm import relay
+relay.work = lambda *_: threading.Event().wait()
+"""
 
 
 class Farm(contextlib.ExitStack):
@@ -172,6 +182,32 @@ def test_workers_with_another_compiler_or_no_builder_are_refused(farm, tmp_path)
     assert not project.out.exists()
     farm.add_worker()
     assert len(project.build("--scheduler", farm.address)) == 2
+
+
+def test_a_worker_on_another_python_is_sent_nothing_and_a_frozen_one_is_left(farm, tmp_path):
+    (gate := tmp_path / "gate").touch()
+    project = Project(tmp_path, {"a.yaml": gated_spec(gate, 1, 1), "gated.py": GATED})
+    _, other = farm.add_worker(prelude=ANOTHER_PYTHON)
+    stderr = project.run("--scheduler", farm.address, status=1).stderr
+    assert f"refusing the worker {other}: it runs Python 3.99, and this machine runs" in stderr
+    assert not list(farm.folder.glob("**/cubinet-*"))
+    frozen, address = farm.add_worker(prelude=NEVER_RETURNS)
+    stderr = project.run("--scheduler", farm.address, "--timeout", 0.1, status=1).stderr
+    assert f"refusing the worker {address}: it gave no answer" in stderr
+    assert frozen.poll() is None
+
+
+def test_what_the_farm_cannot_mirror_is_compiled_here(farm, tmp_path):
+    entry = """
+        import pathlib, kernel
+        fill = kernel.adding(int(pathlib.Path(__file__).with_name(".hidden").exists()))
+    """
+    files = {"a.yaml": spec(values=1, entry="e.py:fill"), "e.py": entry, ".hidden": ""}
+    project = Project(tmp_path, files)
+    _, address = farm.add_worker()
+    stderr = project.run("--scheduler", farm.address).stderr
+    assert f"on this machine, since .hidden differs on {address}" in stderr
+    assert project.build() == {}
 
 
 def test_a_build_waits_for_workers_can_be_interrupted_and_reports_a_lost_scheduler(farm, tmp_path):

@@ -112,7 +112,7 @@ CASES = {
     ),
     "a copied file": (
         "import shutil\nshutil.copy(UP / 'a', HERE / 'm.py')\nfrom m import VALUE",
-        "echo VALUE=1 > a",
+        "echo VALUE=1 > a; touch spec/m.py",
         "echo VALUE=2 > a",
     ),
     "pure native code": (

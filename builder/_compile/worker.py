@@ -39,7 +39,7 @@ def _describe(error: BaseException) -> str:
     if isinstance(error, VariantError):
         return str(error)
     report = traceback.TracebackException.from_exception(error)
-    hidden = (_BUILDER, "<frozen", str(dsl_folder()))
+    hidden = (_BUILDER, str(Path(dsl.__file__).parent), "<frozen", str(dsl_folder()))
     own = [frame for frame in report.stack if not frame.filename.startswith(hidden)]
     text = re.sub(r"\x1b\[[0-9;]*m", "", "".join(report.format_exception_only()))
     text, quoted = _OWN_EXCERPT.subn("", text)

@@ -1,5 +1,6 @@
 """Tells from the stack on whose behalf Python is looking at its surroundings."""
 
+import itertools
 import sys
 from collections.abc import Collection, Iterator
 from types import FrameType
@@ -62,9 +63,7 @@ class Frameworks:
                 return False
         return False
 
-    def tool_asks(self) -> bool:
-        """Whether the call comes from the compiler, or from Python's or a framework's start."""
-        for frame in _stack():
-            if not _is_python(frame) or frame.f_code.co_name == "<module>":
-                return self._places.is_tool(frame.f_code.co_filename) or self.are_starting()
-        return False
+    def is_survey(self) -> bool:
+        """Whether the call comes from importing one of them, or a part of the standard library."""
+        inner = itertools.takewhile(_is_python, _stack())
+        return any(frame.f_code.co_name == "<module>" for frame in inner) or self.are_starting()

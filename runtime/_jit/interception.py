@@ -177,11 +177,11 @@ class Interception:
         return str(path)
 
     def _survey(self, note: Callable[..., None], *args: str) -> None:
-        if not is_housekeeping() and not self._frameworks.tool_asks():
+        if not is_housekeeping() and not self._frameworks.is_survey():
             note(*args)
 
     def _give_up(self, deed: str, *_: object) -> None:
-        if not self._frameworks.tool_asks():
+        if not self._frameworks.is_survey():
             self._observer.cannot_follow(deed)
 
     def _on_variable(self, _: object, key: str | bytes) -> None:

@@ -2,6 +2,7 @@
 
 import os
 import sys
+import time
 from collections.abc import Collection, Iterable, Sequence
 
 from .hashes import ABSENT, SPECIAL, Hashes, is_hash
@@ -181,7 +182,7 @@ class Observer:
             if "." not in module:
                 self.imports(module, self.places.search)
             self.reads(path := self.absolute(path), may_spell_paths=False)
-            if path not in self._opened or os.stat(path).st_ctime_ns >= since_ns:
+            if path in self._opened and since_ns <= os.stat(path).st_ctime_ns <= time.time_ns():
                 self._unsettled[shown(self.naming.of(path)[0])] = None
 
     def declare(self, pattern: str) -> None:

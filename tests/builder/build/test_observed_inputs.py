@@ -92,6 +92,16 @@ def test_a_child_process_is_cached_only_with_declared_inputs(tmp_path):
     assert project.build() == {("fill", 1): "tables/a changed, what tables matches changed"}
 
 
+def test_a_variable_counts_when_the_spec_itself_calls_for_it(tmp_path):
+    more = (
+        "init: {amount: {call: 'builtins:len', args: [{call: 'os:getenv', args: [{text: USER}]}]}}"
+    )
+    project = Project(tmp_path, {"a.yaml": spec(values=1, entry="kernel.py:adding", more=more)})
+    project.run(env={"USER": "a"})
+    assert project.build(env={"USER": "a", "HOME": tmp_path}) == {}
+    assert project.build(env={"USER": "bc"}) == {("fill", 1): "$USER changed"}
+
+
 def test_a_declared_input_must_name_something(tmp_path):
     with pytest.raises(SpecError, match=r"inputs.*'tabels/\*' names nothing"):
         expand_text(tmp_path, spec(more="inputs: [kernel.py, tabels/*]"))

@@ -97,6 +97,7 @@ class Cache:
         self._whole: set[str] = set()
         self._records: dict[str, Record] = {}
         self._surroundings: dict[Path, Surroundings] = {}
+        self._sources: dict[tuple[str, Path], tuple[Sources, Sources]] = {}
         self._shared: dict[int, tuple[object, str]] = {}
 
     def check_writable(self) -> None:
@@ -233,8 +234,10 @@ class Cache:
         own: Sources = {}
         others: Sources = {}
         for digest in sorted({built.inputs for built in variants}):
-            more = split_sources(self.record(digest), self.surroundings(folder).places)
-            for known, found in zip((own, others), more, strict=True):
+            if (digest, folder) not in self._sources:
+                places = self.surroundings(folder).places
+                self._sources[digest, folder] = split_sources(self.record(digest), places)
+            for known, found in zip((own, others), self._sources[digest, folder], strict=True):
                 for name, content in found.items():
                     if known.setdefault(name, content) != content:
                         raise BuildError(

@@ -2,10 +2,12 @@
 
 import contextlib
 import os
+import re
 import secrets
 from pathlib import Path
 
 PARTIAL_SUFFIX = ".partial"
+PARTIAL_FILE = re.compile(rf"\.[0-9a-f]{{16}}\{PARTIAL_SUFFIX}")  # what a killed write leaves
 
 
 def write_atomically(path: Path, content: bytes, durable: bool = True) -> None:

@@ -3,7 +3,7 @@
 import sys
 from typing import Any
 
-from runtime._console import say
+from runtime._console import say, visible
 
 
 class Progress:
@@ -14,7 +14,10 @@ class Progress:
         if total and sys.stderr.isatty():
             from tqdm import tqdm  # Only a terminal pays for this import.
 
-            self._bar = tqdm(total=total, unit="variant", leave=False, dynamic_ncols=True)
+            # The bar draws itself with control codes, which `sys.stderr` would spell out.
+            self._bar = tqdm(
+                total=total, unit="variant", leave=False, dynamic_ncols=True, file=sys.__stderr__
+            )
 
     def advance(self, label: str, failed: bool) -> None:
         self._done += 1
@@ -23,8 +26,8 @@ class Progress:
             say(line)
             return
         if failed:
-            self._bar.write(line, file=sys.stderr)
-        self._bar.set_postfix_str(label, refresh=False)
+            self._bar.write(visible(line), file=sys.__stderr__)
+        self._bar.set_postfix_str(visible(label), refresh=False)
         self._bar.update()
 
     def close(self) -> None:

@@ -4,18 +4,44 @@ Exit status: 0 fine, 1 the work failed, 2 wrong usage or a bad spec.
 """
 
 import argparse
+import contextlib
 import io
 import json
 import os
+import re
 import sys
 import warnings
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from types import ModuleType
-from typing import NamedTuple
+from typing import Any, NamedTuple, TextIO
 
 from ._errors import Error, UsageError
 
 _INTERRUPTED = 130
+# All control codes but the tab and the newline, and the marks that reorder or break a line.
+_CONTROL_CODES = r"[\x00-\x08\x0b-\x1f\x7f-\x9f\u2028-\u202e\u2066-\u2069]"
+
+
+def visible(text: str) -> str:
+    """Spells out what a terminal would obey, as Python does."""
+    return re.sub(_CONTROL_CODES, lambda code: ascii(code[0])[1:-1], text)
+
+
+class _Escaping:
+    """Stands for a command's output, so that no message has to remember to escape its input."""
+
+    def __init__(self, stream: TextIO) -> None:
+        self._stream = stream
+
+    def write(self, text: str) -> int:
+        self._stream.write(visible(text))
+        return len(text)
+
+    def writelines(self, lines: Iterable[str]) -> None:
+        self.write("".join(lines))
+
+    def __getattr__(self, name: str) -> Any:
+        return getattr(self._stream, name)
 
 
 class CommandGroup(NamedTuple):
@@ -28,6 +54,7 @@ def _parser(
 ) -> argparse.ArgumentParser:
     about = "Compiles CuTe DSL kernels ahead of time, and launches them with no compiler."
     parser = argparse.ArgumentParser(program, description=about)
+    vars(parser)["color"] = False  # Python 3.14's colours would be spelt out too.
     parser.add_argument("--version", action="version", version=f"cubinet {version}")
     commands = parser.add_subparsers(dest="command", metavar="COMMAND", required=True)
     for group in groups:
@@ -51,6 +78,15 @@ def run_command(
     arguments = sys.argv[1:] if arguments is None else arguments
     if isinstance(sys.stdout, io.TextIOWrapper):  # Names may be beyond the terminal's encoding.
         sys.stdout.reconfigure(errors="backslashreplace")
+    out: Any = _Escaping(sys.stdout)
+    errors: Any = _Escaping(sys.stderr)
+    with contextlib.redirect_stdout(out), contextlib.redirect_stderr(errors):
+        return _run(program, version, groups, arguments)
+
+
+def _run(
+    program: str, version: str, groups: Sequence[CommandGroup], arguments: Sequence[str]
+) -> int:
     try:
         chosen = [word for word in arguments if not word.startswith("-")][:1]
         args = _parser(program, version, groups, chosen).parse_args(arguments)

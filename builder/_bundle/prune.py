@@ -1,18 +1,16 @@
 """Deletes the files of bundles that have been replaced, sparing those that a server still uses."""
 
-import fcntl
-import re
 from pathlib import Path
 from typing import NamedTuple
 
 from runtime import BundleError
 from runtime._formats.family import bundle_files
-from runtime._formats.store import MANIFEST, SUFFIXES, Store, open_store
+from runtime._formats.store import MANIFEST, SUFFIXES, Store, is_in_use, open_store
 
-from .._files import PARTIAL_SUFFIX
-from .publish import HISTORY, is_manifest, locked
-
-_OWN_FILE = re.compile(rf"[0-9a-f]{{64}}\.(json|cubin)|\.[0-9a-f]{{16}}{PARTIAL_SUFFIX}")
+from .._errors import BuildError
+from .._files import PARTIAL_FILE
+from .ownership import is_manifest, own_files
+from .publish import HISTORY, locked
 
 
 class Pruned(NamedTuple):
@@ -21,51 +19,55 @@ class Pruned(NamedTuple):
     kept_manifests: int
 
 
-def _is_open(manifest: Path) -> bool:
-    with manifest.open("rb") as file:
+def _history(folder: Path) -> list[Path]:
+    """The manifests that were replaced, the latest first."""
+    numbered = [path for path in (folder / HISTORY).glob("*.json") if path.stem.isdecimal()]
+    ours = [path for path in numbered if path.is_file() and is_manifest(path.read_bytes())]
+    return sorted(ours, key=lambda path: -int(path.stem))
+
+
+def _spared(store: Store, history: list[Path], keep: int) -> dict[Path, set[str]]:
+    """The earlier manifests that stay, each with the files that it leads to."""
+    spared = {}
+    distinct = {store.manifest_bytes}
+    for manifest in history:
+        content = manifest.read_bytes()
+        recent = content not in distinct and len(distinct) <= keep
+        distinct.add(content)
+        # A build that failed while publishing leaves the current manifest here too.
+        in_use = not manifest.samefile(store.roots[0] / MANIFEST) and is_in_use(store, manifest)
         try:
-            fcntl.flock(file, fcntl.LOCK_EX | fcntl.LOCK_NB)
-        except BlockingIOError:
-            return True
-        except OSError:
-            pass
-    return False
+            if recent or in_use:
+                spared[manifest] = set(bundle_files(Store(store.roots, content)))
+        except BundleError as error:
+            if in_use:
+                raise BuildError(
+                    f"A process has the bundle of {manifest} open, and its files cannot all be "
+                    f"found, so nothing was deleted. Prune once that process has ended. {error}"
+                ) from None
+    return spared
+
+
+def _partial_files(folder: Path) -> list[Path]:
+    parents = [folder, *(folder / name for name in (*SUFFIXES, HISTORY))]
+    hidden = (path for parent in parents if not parent.is_symlink() for path in parent.glob(".*"))
+    return [path for path in hidden if PARTIAL_FILE.fullmatch(path.name) and path.is_file()]
 
 
 def prune(folder: Path, keep: int, dry_run: bool = False) -> Pruned:
     """Keeps the bundle, the last `keep` before it, and any that a process has open."""
     folder = open_store(folder).roots[0]
     with locked(folder):
-        store = open_store(folder)
-        needed = set(bundle_files(store))
-        history = [path for path in (folder / HISTORY).glob("*.json") if path.stem.isdecimal()]
-        history.sort(key=lambda path: -int(path.stem))
-        doomed, kept = [], 0
-        # A build that failed while publishing leaves the current manifest here too.
-        distinct = {store.manifest_bytes}
-        for manifest in history:
-            if not is_manifest(content := manifest.read_bytes()):
-                continue
-            recent = content not in distinct and len(distinct) <= keep
-            distinct.add(content)
-            try:
-                if recent or (not manifest.samefile(folder / MANIFEST) and _is_open(manifest)):
-                    needed.update(bundle_files(Store([folder], content)))
-                    kept += 1
-                    continue
-            except BundleError:
-                pass  # It was already unusable.
-            doomed.append(manifest)
-        for parent in (folder, *(folder / name for name in (*SUFFIXES, HISTORY))):
-            for path in sorted(parent.iterdir()) if parent.is_dir() else ():
-                ours = _OWN_FILE.fullmatch(path.name) and (parent != folder or path.name[0] == ".")
-                if ours and f"{parent.name}/{path.name}" not in needed:
-                    doomed.append(path)
-        pruned = Pruned(len(doomed), sum(path.lstat().st_size for path in doomed), kept)
+        store, history = open_store(folder), _history(folder)
+        spared = _spared(store, history, keep)
+        needed = set(bundle_files(store)).union(*spared.values())
+        doomed = [manifest for manifest in history if manifest not in spared]
+        doomed += own_files(store, needed) + _partial_files(folder)
+        pruned = Pruned(len(doomed), sum(path.lstat().st_size for path in doomed), len(spared))
         if not dry_run:
             for path in doomed:
                 path.unlink()
-            for name in (*SUFFIXES, HISTORY):
-                if (folder / name).is_dir() and not any((folder / name).iterdir()):
-                    (folder / name).rmdir()
+            for parent in {path.parent for path in doomed}:
+                if not parent.is_symlink() and not any(parent.iterdir()):
+                    parent.rmdir()
     return pruned

@@ -2,7 +2,6 @@
 
 import contextlib
 import fcntl
-import json
 import os
 from collections.abc import Callable, Iterator
 from pathlib import Path
@@ -13,6 +12,8 @@ from runtime._formats.store import MANIFEST, MAX_CUBIN_BYTES, content_hash, read
 
 from .._files import sync_folder, write_atomically
 from .contents import Contents
+from .ownership import is_damaged_manifest, is_manifest
+from .rehearsal import rehearse
 
 HISTORY = "previous"  # manifests that were replaced, and that a server may still have open
 
@@ -29,25 +30,19 @@ def locked(folder: Path) -> Iterator[None]:
         os.close(descriptor)
 
 
-def is_manifest(content: bytes) -> bool:
-    try:
-        data = json.loads(content)
-    except (ValueError, RecursionError):
-        return False
-    return isinstance(data, dict) and data.keys() >= {"format", "kernels"}
-
-
 def check_destination(folder: Path) -> None:
-    if folder.exists() and not folder.is_dir():
+    if os.path.lexists(folder) and not folder.is_dir():
         raise UsageError(f"--out {folder}: expected a folder, found a file.")
-    manifest = folder / MANIFEST
-    # A damaged manifest is ours to replace if the rest of a bundle lies round it.
-    foreign = manifest.is_file() and not is_manifest(manifest.read_bytes())
-    if foreign and not (folder / "cubins").is_dir():
-        raise UsageError(
-            f"--out {folder}: its {MANIFEST} is not a bundle's, and would be replaced. "
-            "Choose another folder."
-        )
+    if not os.path.lexists(manifest := folder / MANIFEST):
+        return
+    if manifest.is_file():
+        content = manifest.read_bytes()
+        if is_manifest(content) or is_damaged_manifest(content, folder):
+            return
+    raise UsageError(
+        f"--out {folder}: its {MANIFEST} is not a bundle's, and is left as it is. Choose another "
+        "folder, or delete that file if you do not need it."
+    )
 
 
 def _is_whole(path: Path) -> bool:
@@ -58,13 +53,13 @@ def _is_whole(path: Path) -> bool:
 
 
 def _retire(manifest: Path) -> None:
-    """A hard link keeps the very file that servers hold their lock on."""
+    """A hard link keeps the very file that servers on other machines hold their lock on."""
     history = manifest.parent / HISTORY
     history.mkdir(exist_ok=True)
     numbers = [int(path.stem) for path in history.glob("*.json") if path.stem.isdecimal()]
     copy = history / f"{max(numbers, default=0) + 1}.json"
     try:
-        os.link(manifest, copy)
+        os.link(manifest.resolve(), copy)
     except OSError:
         write_atomically(copy, manifest.read_bytes())
 
@@ -77,17 +72,22 @@ def publish(folder: Path, compose: Callable[[], Contents]) -> Contents:
         contents = compose()
         files = contents.files()
         encoded = files.pop(MANIFEST)()  # It may be refused, so nothing is written before it.
-        missing = [name for name in files if not _is_whole(folder / name)]
-        for name in missing:
+        missing = {name for name in files if not _is_whole(folder / name)}
+        check_destination(folder)  # The lock may have taken long.
+        manifest = folder / MANIFEST
+        old = manifest.read_bytes() if manifest.exists() else b""
+        if old == encoded and not missing:
+            return contents
+        rehearse(folder, encoded, files, missing)
+        # Indexes go first. If the build is killed, they show `prune` which cubins are ours.
+        for name in sorted(missing, key=lambda name: (not name.startswith("index/"), name)):
             write_atomically(folder / name, files[name]())
         for parent in {(folder / name).parent for name in missing}:
             sync_folder(parent)
-        manifest = folder / MANIFEST
-        if manifest.is_file():
-            if manifest.read_bytes() == encoded:
-                return contents
-            if is_manifest(manifest.read_bytes()):
-                _retire(manifest)
+        if old == encoded:
+            return contents
+        if is_manifest(old):
+            _retire(manifest)
         write_atomically(manifest, encoded)
         sync_folder(folder)
     return contents

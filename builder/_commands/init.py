@@ -1,6 +1,7 @@
 """The `init` command."""
 
 import argparse
+import os
 import shlex
 from pathlib import Path
 
@@ -18,10 +19,10 @@ def configure(parser: argparse.ArgumentParser) -> None:
 
 def run(args: argparse.Namespace) -> int:
     folder: Path = args.folder
-    if folder.exists() and not folder.is_dir():
+    if os.path.lexists(folder) and not folder.is_dir():
         raise UsageError(f"{folder}: expected a folder, found a file.")
     for name in _FILES:
-        if (folder / name).exists():
+        if os.path.lexists(folder / name):
             raise UsageError(
                 f"{folder / name} exists, and is left as it is. Choose another folder."
             )

@@ -4,6 +4,7 @@ import gzip
 import hashlib
 import json
 import re
+import tarfile
 import tempfile
 import zlib
 from collections.abc import Iterator, Sequence
@@ -11,9 +12,9 @@ from pathlib import Path
 from typing import Any
 
 from runtime._errors import UsageError
-from runtime._formats.store import MANIFEST, Store, content_hash
+from runtime._formats.store import MANIFEST, MAX_JSON_BYTES, Store, content_hash
 
-from .files import Files, all_files, kernel_files, write_tar
+from .files import TIMESTAMP, Files, all_files, kernel_files, write_tar
 from .output import check_replaceable, files_under, is_partial
 from .tar import compression_of, is_our_tar
 
@@ -22,6 +23,7 @@ ARCHITECTURES = ("amd64", "arm64")
 MAX_KERNEL_LAYERS = 100  # Docker's overlay driver stacks about 125.
 DIGEST_KEY = "cubinet.bundle.digest"
 _TYPE = "application/vnd.oci.image"
+_LAYOUT = {"imageLayoutVersion": "1.0.0"}
 _LAYOUT_FILE = re.compile(r"oci-layout|index\.json|blobs/sha256/[0-9a-f]{64}")
 _TAG = re.compile(r"[A-Za-z0-9]+(?:[._-][A-Za-z0-9]+)*")
 
@@ -32,16 +34,51 @@ def _encode(data: object) -> bytes:
     return json.dumps(data, separators=(",", ":"), sort_keys=True).encode()
 
 
-def _check_folder(folder: Path) -> None:
-    """Another image or tag in a layout is the user's work, as is any other file."""
-    names = [file.relative_to(folder) for file in files_under(folder)]
-    names = [name for name in names if not is_partial(name)]
+def _is_our_index(content: bytes) -> bool:
+    """Another image or tag in a layout is the user's work."""
     try:
-        (image,) = json.loads((folder / INDEX).read_bytes())["manifests"]
-        is_ours = DIGEST_KEY in image["annotations"]
-    except (OSError, ValueError, LookupError, TypeError):
-        is_ours = False
-    if names and not (is_ours and all(_LAYOUT_FILE.fullmatch(str(name)) for name in names)):
+        (image,) = json.loads(content)["manifests"]
+        return DIGEST_KEY in image["annotations"]
+    except (ValueError, RecursionError, LookupError, TypeError):
+        return False
+
+
+def _is_our_json(content: bytes) -> bool:
+    """A tool that changes one of ours also spells the JSON in its own way."""
+    try:
+        data = json.loads(content)
+        is_known = DIGEST_KEY.encode() in content or data in (
+            _LAYOUT,
+            _index(data.get("manifests")),
+        )
+        return is_known and content == _encode(data)
+    except (ValueError, RecursionError, AttributeError):
+        return False
+
+
+def _is_our_layer(path: Path) -> bool:
+    try:
+        with tarfile.open(path, "r:gz") as layer:
+            ours = (m.name for m in layer if m.mtime == TIMESTAMP)
+            return any(name == MANIFEST or name.startswith("index/") for name in ours)
+    except (tarfile.TarError, OSError, EOFError, zlib.error):
+        return False
+
+
+def _is_ours(folder: Path, name: Path) -> bool:
+    if not _LAYOUT_FILE.fullmatch(str(name)) or (path := folder / name).is_symlink():
+        return False
+    with path.open("rb") as file:
+        head = file.read(MAX_JSON_BYTES)
+    if str(name) == INDEX:
+        return _is_our_index(head)
+    return _is_our_json(head) or _is_our_layer(path)
+
+
+def _check_folder(folder: Path) -> None:
+    """Each file is judged alone, since a pack that was killed may have left any of them."""
+    names = [file.relative_to(folder) for file in files_under(folder)]
+    if not all(is_partial(name) or _is_ours(folder, name) for name in names):
         raise UsageError(
             f"--out {folder}: expected a new or empty folder, or one image that `pack` wrote. "
             "It holds other things, and is left as it is. Choose another folder."
@@ -110,7 +147,7 @@ class Image:
         self._is_archive = not out.is_dir() and (".tar" in out.suffixes or out.suffix == ".tgz")
         if self._is_archive:
             self._compression = compression_of(out)
-            check_replaceable(out, "an image", lambda path: is_our_tar(path, "oci-layout"))
+            check_replaceable(out, "an image", lambda path: is_our_tar(path, INDEX, _is_our_index))
         elif out.is_dir():
             _check_folder(out)
         elif out.exists():
@@ -149,5 +186,5 @@ class Image:
         top = images[0] if len(images) == 1 else blobs.add("index", _index(images))
         names = {DIGEST_KEY: store.digest, "org.opencontainers.image.ref.name": self._tag}
         (layout / INDEX).write_bytes(_encode(_index([{**top, "annotations": names}])))
-        (layout / "oci-layout").write_bytes(_encode({"imageLayoutVersion": "1.0.0"}))
+        (layout / "oci-layout").write_bytes(_encode(_LAYOUT))
         self.details["image_digest"] = top["digest"]

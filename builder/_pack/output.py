@@ -1,8 +1,11 @@
 """Puts a pack in its place whole, and only over an earlier pack."""
 
 import contextlib
+import fcntl
 import os
-import tempfile
+import re
+import secrets
+import shutil
 from collections.abc import Callable, Iterator
 from pathlib import Path
 from typing import Any, Protocol
@@ -11,6 +14,8 @@ from runtime._errors import UsageError
 from runtime._formats.store import Store
 
 from .._files import PARTIAL_SUFFIX, sync_folder
+
+_STAGE = re.compile(rf"\.cubinet-[0-9a-f]{{16}}\{PARTIAL_SUFFIX}")
 
 
 class Format(Protocol):
@@ -42,13 +47,46 @@ def files_under(path: Path) -> list[Path]:
 
 
 @contextlib.contextmanager
+def _opened(folder: Path) -> Iterator[int]:
+    descriptor = os.open(folder, os.O_RDONLY | os.O_DIRECTORY | os.O_NOFOLLOW)
+    try:
+        yield descriptor
+    finally:
+        os.close(descriptor)
+
+
+def _sweep(folder: Path) -> None:
+    """Removes the stages of packs that were killed. A living pack holds a lock on its own."""
+    with contextlib.suppress(OSError):
+        for name in filter(_STAGE.fullmatch, os.listdir(folder)):
+            with contextlib.suppress(OSError), _opened(folder / name) as descriptor:
+                fcntl.flock(descriptor, fcntl.LOCK_EX | fcntl.LOCK_NB)
+                shutil.rmtree(folder / name)
+
+
+@contextlib.contextmanager
+def _stage_in(folder: Path) -> Iterator[Path]:
+    while True:  # Another pack may sweep it away before it is locked.
+        (stage := folder / f".cubinet-{secrets.token_hex(8)}{PARTIAL_SUFFIX}").mkdir()
+        with contextlib.ExitStack() as stack:
+            stack.callback(shutil.rmtree, stage, ignore_errors=True)
+            with contextlib.suppress(OSError):  # Some network file systems lock no folder.
+                fcntl.flock(stack.enter_context(_opened(stage)), fcntl.LOCK_EX)
+            if stage.is_dir():
+                yield stage
+                return
+
+
+@contextlib.contextmanager
 def staging(path: Path) -> Iterator[Path]:
     """A free path on the same file system, so that a rename can finish the work."""
     real = path.resolve()
-    nearest = next(folder for folder in (real, *real.parents) if folder.is_dir())
+    folders = [folder for folder in (real, *real.parents) if folder.is_dir()]
+    for folder in folders:  # Any of them may once have been the nearest.
+        _sweep(folder)
     try:
-        with tempfile.TemporaryDirectory(PARTIAL_SUFFIX, ".", nearest) as folder:
-            yield Path(folder, "pack")
+        with _stage_in(folders[0]) as stage:
+            yield stage / "pack"
     except OSError as error:
         error.filename = str(path)
         raise

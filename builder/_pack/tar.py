@@ -3,12 +3,14 @@
 import lzma
 import tarfile
 import zlib
+from collections.abc import Callable
 from pathlib import Path
 from typing import Any
 
 from runtime._errors import UsageError
 from runtime._formats.store import MANIFEST, Store
 
+from .._bundle.ownership import is_manifest
 from .files import TIMESTAMP, all_files, write_tar
 from .output import check_replaceable
 
@@ -16,13 +18,15 @@ _COMPRESSIONS = {".gz": "gz", ".tgz": "gz", ".xz": "xz", ".txz": "xz", ".bz2": "
 _OTHER_FORMATS = (".zst", ".zstd", ".tzst", ".lz4", ".zip", ".7z", ".whl")
 
 
-def is_our_tar(path: Path, last: str = MANIFEST) -> bool:
+def is_our_tar(path: Path, name: str, is_ours: Callable[[bytes], bool]) -> bool:
+    """Other tools fix their times too, so the member `name` must also be one of ours."""
     try:
         with tarfile.open(path) as archive:
-            members = archive.getmembers()
-    except (tarfile.TarError, OSError, EOFError, zlib.error, lzma.LZMAError):
+            if any(member.mtime != TIMESTAMP for member in archive):
+                return False
+            return bool((file := archive.extractfile(name)) and is_ours(file.read()))
+    except (tarfile.TarError, OSError, EOFError, KeyError, zlib.error, lzma.LZMAError):
         return False
-    return bool(members) and members[-1].name == last and all(m.mtime == TIMESTAMP for m in members)
 
 
 def compression_of(path: Path) -> str:
@@ -39,7 +43,7 @@ class Tar:
         self.path = out / f"{name}.tar" if is_folder else out
         self.details: dict[str, Any] = {}
         self._compression = compression_of(self.path)
-        check_replaceable(self.path, "an archive", is_our_tar)
+        check_replaceable(self.path, "an archive", lambda p: is_our_tar(p, MANIFEST, is_manifest))
 
     def write(self, store: Store, staged: Path) -> None:
         write_tar(staged, all_files(store), self._compression)

@@ -33,7 +33,8 @@ class Identity(NamedTuple):
 def _is_ours(path: Path) -> bool:
     try:
         with zipfile.ZipFile(path) as archive:
-            return any(name.partition("/")[0].endswith(SUFFIX) for name in archive.namelist())
+            about = [name for name in archive.namelist() if name.endswith(".dist-info/WHEEL")]
+            return any(b"Generator: cubinet\n" in archive.read(name) for name in about)
     except (zipfile.BadZipFile, OSError):
         return False
 

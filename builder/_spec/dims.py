@@ -33,22 +33,31 @@ class Dims:
     def use_as_extent(self, name: str, formula: Any = None) -> None:
         self._uses.setdefault(name, _Use(formula=formula)).as_extent = True
 
-    def use_as_stride(self, name: str, dtype: DType, formula: Any = None) -> None:
+    def use_as_stride(self, name: str, dtype: DType, align: int, formula: Any = None) -> None:
         use = self._uses.setdefault(name, _Use(formula=formula))
-        use.stride_multiple = math.lcm(use.stride_multiple or 1, STRIDE_BYTES * 8 // dtype.bits)
+        # A derived stride has no name to relax it by, so it is no stricter than its address.
+        size = STRIDE_BYTES if formula is None else min(align, STRIDE_BYTES)
+        use.stride_multiple = math.lcm(use.stride_multiple or 1, size * 8 // dtype.bits)
 
     def finish(self) -> dict[str, Dim]:
         declared = self._scope.spec.dims
         named = {n: self._named(n, declared[n], u) for n, u in self._uses.items() if n in declared}
+        for name, use in self._uses.items():
+            if name not in named and use.stride_multiple:
+                # Nor is it stricter than a stride that it is derived from.
+                strides = [n for n in variables_in(use.formula) if self._is_stride(n)]
+                multiples = [named[n].multiple_of for n in strides if n in named]
+                use.stride_multiple = math.gcd(use.stride_multiple, *multiples)
         return {n: named.get(n) or _unnamed(n, use, named) for n, use in self._uses.items()}
+
+    def _is_stride(self, name: str) -> bool:
+        return name in self._uses and self._uses[name].stride_multiple is not None
 
     def _named(self, name: str, spec: DimSpec, use: _Use) -> Dim:
         keys, scope = spec.keys, self._scope
         bits = 32 if use.as_extent else 64
         if "bits" in keys:
-            bits = keys["bits"].expect(
-                scope, "32 or 64", lambda v: type(v) is int and v in (32, 64)
-            )
+            bits = keys["bits"].integer_that(scope, "32 or 64", lambda v: v in (32, 64))
         top = (1 << bits - 1) - 1
 
         def setting(key: str, low: int, default: int) -> int:

@@ -4,19 +4,20 @@ import itertools
 import math
 import re
 import shlex
-from dataclasses import dataclass
-from typing import Any
+from dataclasses import dataclass, replace
+from typing import Any, NamedTuple
 
 from runtime._formats.index import Interface
+from runtime._formats.signature import Signature
 from runtime._formats.targets import Target
 
 from .formulas import Formula
 from .interface import axes_behind, make_interface
-from .jobs import Job, Recipe
+from .jobs import Binding, Computed, Job, Recipe, Requirement
 from .model import Spec, walk_args
 from .scope import VariantScope
 from .signature import SignatureBuilder
-from .values import as_stored
+from .values import Invocation, as_stored
 
 MAX_COMBINATIONS = 500_000  # before `where`
 MAX_VARIANTS = 100_000
@@ -77,26 +78,32 @@ def _pdl_waiver(spec: Spec, scope: VariantScope) -> bool | tuple[str, ...]:
     return (waiver,) if isinstance(waiver, str) else waiver
 
 
+class _Call(NamedTuple):
+    bindings: tuple[Binding, ...]
+    signature: Signature
+    guard: tuple[Requirement | Computed, ...]
+    can_fit: bool  # False if `when` holds for no call
+
+
 class _Calls:
     """Evaluates `args`, `dims` and `when` once for all variants that agree on the axes they use."""
 
     def __init__(self, spec: Spec) -> None:
         keys = [arg.keys for arg, _ in walk_args(spec.args)] + [d.keys for d in spec.dims.values()]
         self._axes = axes_behind(spec, [*spec.when, *(f for each in keys for f in each.values())])
-        self._known: dict[tuple[Any, ...], tuple[Any, Any, Any]] = {}
+        self._known: dict[tuple[Any, ...], _Call] = {}
 
-    def of(self, scope: VariantScope) -> tuple[Any, Any, Any]:
-        """The bindings, the signature and the guard."""
+    def of(self, scope: VariantScope) -> _Call:
         key = (scope["target"], *(scope.axes[axis] for axis in self._axes))
         if key not in self._known:
             builder = SignatureBuilder(scope)
             bindings = tuple(builder.bind(arg) for arg in scope.spec.args)
-            self._known[key] = (bindings, *builder.finish())
+            self._known[key] = _Call(bindings, *builder.finish())
         return self._known[key]
 
 
 def _job(spec: Spec, target: Target, scope: VariantScope, order: int, calls: _Calls) -> Job:
-    bindings, signature, guard = calls.of(scope)
+    bindings, signature, guard, _ = calls.of(scope)
     init = None if spec.init is None else {k: f.fixed(scope) for k, f in spec.init.items()}
     return Job(
         kernel=spec.name,
@@ -157,6 +164,42 @@ def _in_default_build(spec: Spec, jobs: list[Job], scopes: list[VariantScope]) -
     return usual
 
 
+def _passes(value: Any, text: str | None) -> bool:
+    if isinstance(value, Binding):
+        value = (value.value, value.members)
+    elif isinstance(value, Invocation):
+        value = (value.args, value.kwargs)
+    if isinstance(value, (dict, tuple, list)):
+        return any(_passes(x, text) for x in (value.values() if isinstance(value, dict) else value))
+    return bool(value == text)
+
+
+def _check_none_is_meant(spec: Spec, jobs: list[Job]) -> None:
+    """Conditions take the text `none` for null. A kernel does not."""
+    for axis in (axis for axis in spec.axes if axis.stray_none):
+        for job in jobs:
+            if job.params[axis.name] == axis.stray_none and _passes(
+                (job.recipe.init, job.recipe.bindings), axis.stray_none
+            ):
+                raise axis.location.error(
+                    f"{axis.stray_none} would reach the kernel as text. "
+                    f'Write null for Python\'s None, or "{axis.stray_none}" in quotes for the text.'
+                )
+
+
+def _left_out(spec: Spec, jobs: list[Job], fits: list[bool]) -> str:
+    """The warning about variants whose `when` holds for no call."""
+    if not any(fits):
+        raise spec.when[0].location.error(
+            "no call can fit: this holds for no values that `dims` and `args` allow, in any "
+            "variant. Loosen it."
+        )
+    return (
+        f"{spec.when[0].location}: no call can fit {fits.count(False)} of the variants, such as "
+        f"{jobs[fits.index(False)]}, so they are left out. If that is meant, say so in `where`."
+    )
+
+
 def expand(spec: Spec, full: bool = False) -> Expansion:
     kept = _kept(spec)
     # A default on a tune axis goes first, and so wins until something is measured.
@@ -166,7 +209,13 @@ def expand(spec: Spec, full: bool = False) -> Expansion:
     calls = _Calls(spec)
     jobs = [_job(spec, target, scope, next(counters[target]), calls) for target, scope in kept]
     interface = make_interface(spec, jobs)  # of all, so that --full changes no call
+    scopes = [scope for _, scope in kept]
+    fits = [calls.of(scope).can_fit for scope in scopes]
+    if not all(fits):
+        spec = replace(spec, warnings=(*spec.warnings, _left_out(spec, jobs, fits)))
+        jobs, scopes = list(itertools.compress(jobs, fits)), list(itertools.compress(scopes, fits))
+    _check_none_is_meant(spec, jobs)
     if spec.default_build and not full:
-        jobs = _in_default_build(spec, jobs, [scope for _, scope in kept])
+        jobs = _in_default_build(spec, jobs, scopes)
     jobs.sort(key=lambda job: (spec.targets.index(job.target), job.order))
     return Expansion(spec, interface, jobs)

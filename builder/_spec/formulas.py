@@ -10,9 +10,10 @@ from runtime._errors import did_you_mean
 from runtime._formats.dtypes import DTYPES, SPELLINGS, DType, find_dtype
 
 from .._errors import SpecError
-from .expressions import Evaluate, Scope, compile_expression
+from .expressions import MAX_LENGTH, Evaluate, Scope, compile_expression
+from .numerals import caret_power, grouped_number
 from .operators import Invalid, truth
-from .values import Invocation, Late, Reference, shown, variables_in
+from .values import Invocation, Late, Reference, shown, variables_in, whole
 from .yaml_nodes import Location, Node
 
 MAX_VALUE_SIZE = 20_000  # `let` names that double each other must not fill the memory
@@ -61,8 +62,15 @@ class Formula:
         return self.expect(scope, "a value known at build time", lambda v: not variables_in(v))
 
     def condition(self, scope: Scope) -> bool | Late:
+        value = self(scope)
+        if type(value) is tuple and any(type(item) in (bool, Late) for item in value):
+            raise self.error(
+                "expected one condition, got several with commas between them, which is always "
+                "true. Join them with `and`, and write numbers with no commas",
+                scope,
+            )
         try:
-            return truth(self(scope))
+            return truth(value)
         except Invalid as problem:
             raise self.error(str(problem), scope) from None
 
@@ -76,7 +84,10 @@ class Formula:
 
     def integer(self, scope: Scope, low: int, high: int) -> int:
         what = f"an integer from {low} to {high}"
-        return int(self.expect(scope, what, lambda v: type(v) is int and low <= v <= high))
+        return self.integer_that(scope, what, lambda number: low <= number <= high)
+
+    def integer_that(self, scope: Scope, what: str, test: Callable[[int], bool]) -> int:
+        return int(self.expect(scope, what, lambda v: type(whole(v)) is int and test(int(v))))
 
     def dtype(self, scope: Scope, allowed: Collection[str] = DTYPES) -> DType:
         value = self(scope)
@@ -146,6 +157,8 @@ def _compile(node: Node, known: Collection[str], used: set[str]) -> Evaluate:
         return lambda scope: {key: part(scope) for key, part in parts.items()}
 
     if isinstance(node.value, str):
+        if doubt := grouped_number(start := node.value[:MAX_LENGTH]) or caret_power(start):
+            raise node.location.error(doubt)
         try:
             return compile_expression(node.value, known, used)
         except Invalid as problem:

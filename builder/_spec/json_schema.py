@@ -160,7 +160,7 @@ def spec_schema() -> Schema:
         "options": _one_or_list(setting),
         "env": _mapping(setting),
         "device": _record(dict.fromkeys(FACTS, _INTEGER)),
-        "description": {"type": "string"},
+        "description": {"type": ["string", "null"]},
     }
     return {
         "$schema": "http://json-schema.org/draft-07/schema#",

@@ -21,6 +21,7 @@ class AxisSpec:
     values: tuple[Any, ...]
     tunes: bool
     location: Location
+    stray_none: str | None = None  # a word such as `none`, if it is the axis's only text
 
 
 @dataclass(frozen=True)

@@ -9,7 +9,7 @@ from typing import Any
 from runtime._formats.dtypes import DType, find_dtype
 from runtime._formats.targets import find_target
 
-from .values import Late, shown, variable
+from .values import Late, is_dim, shown, variable
 
 MAX_INTEGER = 1 << 127
 _MAX_LATE_POWER = 8
@@ -59,7 +59,13 @@ def truth(value: Any) -> bool | Late:
 def arithmetic(symbol: str, a: Any, b: Any) -> Any:
     kinds = {kind_of(a, symbol), kind_of(b, symbol)}
     if float in kinds and symbol in _INTEGERS_ONLY:
-        raise Invalid(f"{symbol} needs integers, got a float")
+        hint = ". A power is written **" * (symbol == "^")
+        raise Invalid(f"{symbol} needs integers, got a float{hint}")
+    if symbol == "^" and b in (2, 3) and is_dim(a):
+        raise Invalid(
+            f"`^` is exclusive or, and not a power. Write `{a.operands[0]} ** {b}` for the power, "
+            f"or `{b:#x} ^ {a.operands[0]}` for the bits"
+        )
     if symbol in ("/", "//", "%") and b == 0:
         raise Invalid("division by zero")
     if isinstance(a, Late) or isinstance(b, Late):

@@ -26,17 +26,19 @@ from . import bounds
 from .dims import Dims
 from .formulas import Formula
 from .jobs import Binding, Computed, Requirement
+from .layouts import layout_problem
 from .model import GROUP_KINDS, ArgSpec
 from .operators import arithmetic, both, choose, compare, either
+from .ranges import may_hold
 from .scope import VariantScope, number_kind
-from .values import FREE, Late, shown, variable, variables_in
+from .values import FREE, Late, is_dim, shown, variable, variables_in, whole
 
 _FLOAT_ALIGNMENT = 16
 
 
 def read_shape(formula: Formula, scope: VariantScope, what: str = "extent") -> tuple[Any, ...]:
     value = formula(scope)
-    terms = value if type(value) is tuple else (value,)
+    terms = tuple(map(whole, value if type(value) is tuple else (value,)))
     if len(terms) > MAX_RANK:
         raise formula.error(f"expected at most {MAX_RANK} axes, got {len(terms)}", scope)
     low = 1 if what == "extent" else 0
@@ -91,48 +93,53 @@ class SignatureBuilder:
         size = max(dtype.bits // 8, 1)
         if "align" not in arg.keys:
             return _FLOAT_ALIGNMENT if dtype.is_float else size
-        return int(
-            arg.keys["align"].expect(
-                self._scope,
-                f"a power of two from {size} to 4096 bytes",
-                lambda v: type(v) is int and size <= v <= 4096 and v.bit_count() == 1,
-            )
+        return arg.keys["align"].integer_that(
+            self._scope,
+            f"a power of two from {size} to 4096 bytes",
+            lambda v: size <= v <= 4096 and v.bit_count() == 1,
         )
 
     def _tensor(self, arg: ArgSpec, name: str, dtype: DType) -> TensorRule:
         scope, keys = self._scope, arg.keys
         shape = tuple(
-            self._term(extent, f"{name}.shape[{axis}]", keys["shape"], None, None)
+            self._term(extent, f"{name}.shape[{axis}]", keys["shape"])
             for axis, extent in enumerate(read_shape(keys["shape"], scope))
         )
-        strides = None
+        strides, align = None, self._align(arg, dtype)
         if "strides" in keys and keys["strides"](scope) is not None:
             given = read_shape(keys["strides"], scope, "stride")
             if len(given) != len(shape):
                 problem = f"expected {len(shape)} strides, one for each axis, got {len(given)}"
                 raise keys["strides"].error(problem, scope)
             strides = tuple(
-                self._term(stride, f"{name}.strides[{axis}]", keys["strides"], dtype, shape[axis])
+                self._term(
+                    stride, f"{name}.strides[{axis}]", keys["strides"], (dtype, align), shape[axis]
+                )
                 for axis, stride in enumerate(given)
             )
         large = "large" in keys and keys["large"].holds(scope)
-        align = self._align(arg, dtype)
         return TensorRule(name, dtype.name, arg.kind != "input", align, large, shape, strides)
 
     def _term(
-        self, value: Any, where: str, source: Formula, dtype: DType | None, extent: Term | None
+        self,
+        value: Any,
+        where: str,
+        source: Formula,
+        layout: tuple[DType, int] | None = None,
+        extent: Term | None = None,
     ) -> Term:
-        """An extent; or, given its tensor's dtype and its axis's extent, a stride."""
+        """An extent; or, given its tensor's dtype and alignment and its axis's extent, a stride."""
         if type(value) is int:
             return value
-        named = value is not FREE and value.operation == "variable" and "." not in value.operands[0]
         name, formula = (
-            (value.operands[0], None) if named else (where, None if value is FREE else value)
+            (value.operands[0], None)
+            if is_dim(value)
+            else (where, None if value is FREE else value)
         )
-        if dtype is None:
+        if layout is None:
             self._dims.use_as_extent(name, formula)
         else:
-            self._dims.use_as_stride(name, dtype, formula)
+            self._dims.use_as_stride(name, *layout, formula)
         if formula is not None:
             holds = compare("==", variable(name), formula)
             if extent is not None:
@@ -159,7 +166,7 @@ class SignatureBuilder:
             if dtype.is_float and type(value) in (int, float):
                 rounded = bits_to_float(dtype.name, float_to_bits(dtype.name, float(value)))
                 return math.isinf(rounded) == math.isinf(value)
-            return type(value) in (int, bool) and bool(low <= value <= high)
+            return type(whole(value)) in (int, bool) and bool(low <= value <= high)
 
         value = arg.keys[key].expect(self._scope, f"a value that {dtype.name} can hold", fits)
         return value if isinstance(value, Late) else float(value) if dtype.is_float else int(value)
@@ -210,13 +217,21 @@ class SignatureBuilder:
         high = math.inf if rule.max is None else rule.max
         if not low <= high:
             raise arg.location.error(f"expected min <= max, got {low} and {high}.")
+        if rule.multiple_of > 1:
+            bottom, top = DTYPES[rule.dtype].integer_range
+            low, high = max(low, bottom), min(high, top)
+            if high // rule.multiple_of * rule.multiple_of < low:
+                raise arg.location.error(
+                    f"no multiple of {rule.multiple_of} lies from {low} to {high}."
+                )
         if default is not None and (
             default < low or default > high or (rule.multiple_of > 1 and default % rule.multiple_of)
         ):
             problem = f"expected a default within min, max and multiple_of, got {default}"
             raise arg.keys["default"].error(problem, self._scope)
 
-    def finish(self) -> tuple[Signature, tuple[Requirement | Computed, ...]]:
+    def finish(self) -> tuple[Signature, tuple[Requirement | Computed, ...], bool]:
+        """The signature, the guard, and whether `when` could hold for any call."""
         scope, spec = self._scope, self._scope.spec
         conditions = [formula.condition(scope) for formula in spec.when]
         arguments, self._steps = self._steps, []
@@ -242,7 +257,24 @@ class SignatureBuilder:
             " and ".join(f"({f.text})" if len(spec.when) > 1 else f.text for f in spec.when),
         )
         condition = functools.reduce(both, conditions, True)
-        return bounds.narrow(signature, condition), tuple(step for step, _ in steps)
+        narrowed = bounds.narrow(signature, condition)
+        if is_wanted := may_hold(condition, narrowed):
+            self._check_satisfiable(narrowed, arguments)
+        return narrowed, tuple(step for step, _ in steps), is_wanted
+
+    def _check_satisfiable(
+        self, signature: Signature, steps: list[tuple[Requirement | Computed, Formula]]
+    ) -> None:
+        for rule, arg in self._tensors:
+            if problem := layout_problem(rule, signature):
+                raise arg.location.error(f"no call can fit: {problem}{self._scope.context}")
+        for step, source in steps:
+            if isinstance(step, Requirement) and not may_hold(step.condition, signature):
+                problem = (
+                    f"no call can fit: what this asks of {step.subject} is outside what `min`, "
+                    "`max`, `multiple_of`, `align` and `when` allow. Loosen one of them"
+                )
+                raise source.error(problem, self._scope)
 
     def _facts(self, steps: list[tuple[Requirement | Computed, Formula]]) -> tuple[Fact, ...]:
         """The device facts that the guard reads. Every dim that it reads must have a value."""

@@ -1,6 +1,7 @@
 """The values that spec expressions yield, beyond Python's own numbers, text and tuples."""
 
 from dataclasses import dataclass
+from decimal import Decimal
 from typing import Any
 
 from runtime._formats.dtypes import DType
@@ -45,6 +46,12 @@ def variable(name: str, kind: type = int) -> Late:
     return Late("variable", kind, (name,))
 
 
+def is_dim(value: Any) -> bool:
+    """The names of scalars and of device facts have a dot."""
+    is_variable = isinstance(value, Late) and value.operation == "variable"
+    return is_variable and "." not in value.operands[0]
+
+
 def variables_in(value: Any) -> list[str]:
     """The run-time variables that a value depends on, in order of first use."""
     if isinstance(value, Late):
@@ -57,6 +64,13 @@ def variables_in(value: Any) -> list[str]:
     if type(value) not in (tuple, list, dict):
         return []
     return list(dict.fromkeys(name for item in items for name in variables_in(item)))
+
+
+def whole(value: Any) -> Any:
+    """A float such as 1e5 as an integer, unless typing it as a float may have rounded it."""
+    if type(value) is float and value.is_integer() and Decimal(repr(value)) == int(value):
+        return int(value)
+    return value
 
 
 def as_stored(value: Any) -> Any:

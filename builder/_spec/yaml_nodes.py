@@ -13,6 +13,7 @@ import yaml
 from runtime._errors import did_you_mean
 
 from .._errors import SpecError
+from .numerals import grouped_number
 
 MAX_FILE_BYTES = 1 << 20
 MAX_NESTING = 32
@@ -24,6 +25,9 @@ _LEADING_ZERO = re.compile(r"[-+]?0[0-9]+")
 _FLOAT = re.compile(r"[-+]?(\.[0-9]+|[0-9]+(\.[0-9]*)?)([eE][-+]?[0-9]+)?")
 _SPECIAL_FLOAT = re.compile(r"[-+]?\.(inf|Inf|INF)|\.(nan|NaN|NAN)")
 _COMMA_HINT = " Inside {...} a comma starts the next key: put lists in [...], and text in quotes."
+_UNREAD_KEYS = ("description", "x-")
+# YAML 1.2 allows a tab between a key and its value, and before a comment; PyYAML does not.
+_SEPARATOR = re.compile(r"(?m)(?<=[:,])[ \t]++|(?<![ \t])[ \t]++(?=#|$)")
 _WORDS = {
     **dict.fromkeys(("true", "True", "TRUE"), True),
     **dict.fromkeys(("false", "False", "FALSE"), False),
@@ -52,6 +56,7 @@ class Node:
     quoted: bool = False
     size: int = 1
     height: int = 1
+    doubt: str | None = None  # why a list's items may not be the ones that were meant
 
     @property
     def shown(self) -> str:
@@ -66,12 +71,16 @@ class Node:
         return node.at(Location(node.location.path, node.location.line, name))
 
     def at(self, location: Location) -> "Node":
-        return Node(location, self.value, self.text, self.quoted, self.size, self.height)
+        return Node(
+            location, self.value, self.text, self.quoted, self.size, self.height, self.doubt
+        )
 
     def as_list(self) -> list["Node"]:
         """A single value counts as a list of one."""
         if not isinstance(self.value, list):
             return [self]
+        if self.doubt:
+            raise self.location.error(self.doubt)
         return [self._child(item, self.location.key) for item in self.value]
 
     def as_mapping(self, keys: Collection[str] | None = None) -> dict[str, "Node"]:
@@ -165,20 +174,27 @@ class _Composer:
     def _collection(self, start: Any, location: Location, depth: int) -> Node:
         items: list[Node] = []
         lines: list[int] = []
+        outline, end = [], -2  # of the whole numbers, and of the commas that have no space
         while not isinstance(event := next(self._events), yaml.CollectionEndEvent):
             items.append(self._node(event, depth + 1, bool(start.flow_style)))
             lines.append(event.start_mark.line + 1)
+            outline.append("," if event.start_mark.index == end + 1 else ", ")
+            outline.append(items[-1].text if type(items[-1].value) is int else "x")
+            end = event.end_mark.index
         size = 1 + sum(item.size for item in items)
         height = 1 + max((item.height for item in items), default=0)
         if isinstance(start, yaml.MappingStartEvent):
-            pairs = self._pairs(items, lines, bool(start.flow_style))
+            pairs = self._pairs(items, lines, bool(start.flow_style), depth == 1)
             return Node(location, pairs, size=size, height=height)
         for item in items:
             if _is_blank(item):
                 raise item.location.error("this list item has no value. Give it one, or remove it.")
-        return Node(location, items, size=size, height=height)
+        doubt = grouped_number("".join(outline)) if start.flow_style and "," in outline else None
+        return Node(location, items, size=size, height=height, doubt=doubt)
 
-    def _pairs(self, items: list[Node], lines: list[int], in_flow: bool) -> dict[str, Node]:
+    def _pairs(
+        self, items: list[Node], lines: list[int], in_flow: bool, at_top: bool
+    ) -> dict[str, Node]:
         pairs: dict[str, Node] = {}
         written: dict[str, int] = {}
         for key, value, line in zip(items[::2], items[1::2], lines[::2], strict=True):
@@ -188,9 +204,11 @@ class _Composer:
                 raise location.error(
                     f"duplicate key; it is also on line {written[name]}. Keep one."
                 )
-            if _is_blank(value):
+            if _is_blank(value) and not (at_top and name.startswith(_UNREAD_KEYS)):
                 hint = _COMMA_HINT if in_flow else " An empty mapping is written {}."
                 hint = " A colon needs a space after it." if ":" in name else hint
+                if in_flow and name.isdecimal():
+                    hint = " A comma starts the next key, so write 16384 and not 16,384."
                 raise location.error(f"this key has no value. Give it one, or remove it.{hint}")
             written[name] = line
             if name == "<<" and not key.quoted:
@@ -253,6 +271,23 @@ def _compose(text: str, path: Path) -> list[Node]:
         raise Location(path, 1).error(f"not valid YAML: {error}.") from None
 
 
+def _without_separating_tabs(text: str) -> str:
+    """Tabs that are part of a quoted or block scalar stay."""
+    spaced = _SEPARATOR.sub(lambda match: " " * len(match[0]), text)
+    pieces, done = [], 0
+    with contextlib.suppress(yaml.YAMLError, ValueError, OverflowError):  # Parsing reports it.
+        for token in yaml.scan(spaced, yaml.SafeLoader):
+            if isinstance(token, yaml.ScalarToken) and token.style:
+                start, end = token.start_mark.index, token.end_mark.index
+                if token.style in "|>":  # Its first line is a header, and blank lines end it.
+                    header, _, body = spaced[start:end].partition("\n")
+                    start += len(header) + 1
+                    end = start + len(body.rstrip())
+                pieces += [spaced[done:start], text[start:end]]
+                done = end
+    return "".join([*pieces, spaced[done:]])
+
+
 def read_documents(path: Path, content: bytes) -> list[Node]:
     if len(content) > MAX_FILE_BYTES:
         raise Location(path, 1).error(
@@ -262,8 +297,7 @@ def read_documents(path: Path, content: bytes) -> list[Node]:
     for number, line in enumerate(text.split("\n"), 1):
         if "\xa0" in line.partition("#")[0] and not any(quote in line for quote in "'\""):
             raise Location(path, number).error("a no-break space stands here. Type a plain space.")
-    # YAML 1.2 allows a tab between a key and its value, and before a comment; PyYAML does not.
-    text = re.sub(r"(?m)(?<=[:,])\t+|(?<![ \t])[ \t]++(?=#|$)", " ", text) if "\t" in text else text
+    text = _without_separating_tabs(text) if "\t" in text else text
     if not (documents := _compose(text, path)):
         raise Location(path, 1).error("the file is empty; expected name, entry, targets and args.")
     return documents

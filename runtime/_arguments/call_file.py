@@ -11,6 +11,7 @@ from .._formats.dtypes import DTYPES
 from .._formats.index import RESERVED_NAMES, Argument
 from .._formats.schema import to_data
 from .._formats.signature import compact_strides
+from .recorder import LOST_KEY
 from .tensor import Tensor, Value
 
 FULL_ALIGNMENT = 256  # what the allocators give; a record names only less than this
@@ -110,6 +111,12 @@ def _read_value(name: str, data: Any, memory: _MadeUpMemory, in_list: bool = Fal
 
 def parse_call(data: Any, where: str) -> RecordedCall:
     try:
+        if isinstance(data, dict) and LOST_KEY in data:
+            raise CallError(
+                f"expected every call of the workload, but the recorder was full and lost "
+                f"{data[LOST_KEY]!r:.20} of them. Record it in shorter parts, or delete this line "
+                "to go on without those."
+            )
         _check_keys(data, _CALL_KEYS, "a call")
         kernel, select, args = data.get("kernel"), data.get("select", {}), data.get("args")
         if not (isinstance(kernel, str) and isinstance(select, dict) and isinstance(args, dict)):

@@ -172,7 +172,12 @@ class Router(_Launcher):
             family, selection = self._dispatcher.family, self._dispatcher.selection
             record = describe_call(family.name, selection, family.interface.arguments, call.values)
             for log in logs:
-                log.add(record, covered)
+                log.add(record, covered, lambda: self._variant_for(call))
+
+    def _variant_for(self, call: Call) -> object:
+        gpu = gpu_for(call)
+        choice = first_to_accept(self._dispatcher.shortlist(call, gpu).variants, call.values, gpu)
+        return choice and choice.variant
 
     def _order_launch(self, *args: Any) -> Callable[[], None]:
         finish: Callable[[], None] = _streams().order_launch(*args)

@@ -16,6 +16,7 @@ from .._formats.signature import (
     Signature,
     TensorRule,
     compact_strides,
+    may_overlap,
 )
 
 Bindings = dict[str, tuple[int, str]]  # a dim's value, and where the call gave it
@@ -128,21 +129,12 @@ def _check_memory(rule: TensorRule, tensor: Tensor, bound: Bindings, dims: dict[
         raise _mismatch(
             rule.name, f"a span of at most {MAX_NARROW_SPAN} elements{where}", span, remedy
         )
-    if rule.written and _may_overlap(steps):
+    if rule.written and may_overlap(steps):
         raise Refusal(
             f"{rule.name}: expected an output that does not overlap itself, "
             f"got shape {list(tensor.shape)} with strides {list(tensor.strides)}"
         )
     return tensor.address
-
-
-def _may_overlap(steps: list[tuple[int, int]]) -> bool:
-    reach = 1
-    for stride, extent in sorted(steps):
-        if stride < reach:
-            return True
-        reach += stride * (extent - 1)
-    return False
 
 
 def _bind_ignored_strides(

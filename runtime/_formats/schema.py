@@ -2,6 +2,7 @@
 
 import json
 import math
+import re
 from collections.abc import Callable, Collection
 from typing import Any, NamedTuple, TypeVar
 
@@ -9,6 +10,8 @@ T = TypeVar("T")
 Reader = Callable[[Any], T]
 
 INT64_MIN, INT64_MAX, UINT64_MAX = -(1 << 63), (1 << 63) - 1, (1 << 64) - 1
+# Not `isprintable`, which refuses wide spaces, and letters that are newer than the reader's Python.
+NOT_IN_TEXT = re.compile(r"[\x00-\x08\x0a-\x1f\x7f-\x9f\ud800-\udfff]")
 
 
 class Malformed(Exception):
@@ -52,8 +55,8 @@ def boolean(data: Any) -> bool:
 
 
 def text(data: Any) -> str:
-    if type(data) is not str or len(data) > 65536 or not data.isprintable():
-        raise Malformed("a line of text", data)
+    if type(data) is not str or len(data) > 65536 or NOT_IN_TEXT.search(data):
+        raise Malformed("a line of text with no control code", data)
     return data
 
 

@@ -92,6 +92,16 @@ def compact_strides(shape: tuple[int, ...]) -> tuple[int, ...]:
     return tuple(reversed(strides))
 
 
+def may_overlap(steps: list[tuple[int, int]]) -> bool:
+    """Whether a tensor with these (stride, extent) pairs could reach one element twice."""
+    reach = 1
+    for stride, extent in sorted(steps):
+        if stride < reach:
+            return True
+        reach += stride * (extent - 1)
+    return False
+
+
 def _term(data: Any) -> Term:
     return schema.text(data) if type(data) is str else _int64(data)
 

@@ -6,6 +6,7 @@ import hashlib
 import json
 import os
 import stat
+import struct
 import weakref
 from collections.abc import Iterator, Mapping, Sequence
 from pathlib import Path
@@ -23,6 +24,7 @@ SHARD_KEY = "shard"  # in the provenance of a folder that holds only a share of 
 SUFFIXES = {"index": ".json", "plans": ".json", "tuning": ".json", "cubins": ".cubin"}
 MAX_JSON_BYTES = 32 << 20
 MAX_CUBIN_BYTES = 256 << 20
+_BYTE_LOCK = struct.Struct("hhqqi0q")  # struct flock: kind, whence, start, length, process
 _BLANK_CHECKSUM = "0" * 64
 _REMEDY = "Copy or build the bundle again."
 
@@ -90,9 +92,9 @@ _read_manifest = schema.record(
 )
 
 
-def _open(path: Path) -> int:
+def _open(path: Path, folder: int | None = None) -> int:
     # Without O_NONBLOCK, a pipe in a file's place would hang the server.
-    return os.open(path, os.O_RDONLY | os.O_NONBLOCK | os.O_CLOEXEC)
+    return os.open(path, os.O_RDONLY | os.O_NONBLOCK | os.O_CLOEXEC, dir_fd=folder)
 
 
 def _read_all(descriptor: int, path: Path, limit: int) -> bytes:
@@ -103,12 +105,16 @@ def _read_all(descriptor: int, path: Path, limit: int) -> bytes:
         return file.read(status.st_size)
 
 
-def read_file(path: Path, limit: int = MAX_JSON_BYTES) -> bytes:
-    descriptor = _open(path)
+def read_file(path: Path, limit: int = MAX_JSON_BYTES, folder: int | None = None) -> bytes:
+    descriptor = _open(path, folder)
     try:
         return _read_all(descriptor, path, limit)
     finally:
         os.close(descriptor)
+
+
+def size_limit(folder: str) -> int:
+    return MAX_CUBIN_BYTES if folder == "cubins" else MAX_JSON_BYTES
 
 
 class Store:
@@ -119,6 +125,7 @@ class Store:
         self.manifest_bytes = manifest_bytes
         self.manifest = decode_manifest(manifest_bytes, self.roots[0] / MANIFEST)
         self._parsed: dict[tuple[str, Reader[Any]], Any] = {}
+        self.descriptor: int | None = None  # of the first root, which follows it through a rename
 
     @property
     def digest(self) -> str:
@@ -129,7 +136,10 @@ class Store:
         path = next((root / name for root in self.roots[1:] if (root / name).exists()), None)
         path = path or self.roots[0] / name
         try:
-            content = read_file(path, MAX_CUBIN_BYTES if folder == "cubins" else MAX_JSON_BYTES)
+            if self.descriptor is None or os.path.exists(path):
+                content = read_file(path, size_limit(folder))
+            else:
+                content = read_file(Path(name), size_limit(folder), self.descriptor)
         except OSError as error:
             raise BundleError(f"Cannot read {path}: {error.strerror}. {_REMEDY}") from None
         if (actual := content_hash(content)) != digest:
@@ -162,12 +172,43 @@ class ComposedStore(Store):
         return self._own.get(file_name(folder, digest)) or super().read(folder, digest)
 
 
+def _lock_byte(folder: int, command: int, kind: int, manifest: bytes) -> int:
+    """Each manifest has its own byte of the folder, so this lock outlives the manifest's file."""
+    request = _BYTE_LOCK.pack(kind, os.SEEK_SET, int(content_hash(manifest)[:15], 16), 1, 0)
+    return int(_BYTE_LOCK.unpack(fcntl.fcntl(folder, command, request))[0])
+
+
+def _mark_in_use(store: Store, manifest: int) -> None:
+    """Shared locks write nothing. They tell `cubinet prune` to spare this bundle's files."""
+    with contextlib.suppress(OSError):  # Only a file's lock reaches other machines.
+        fcntl.flock(manifest, fcntl.LOCK_SH | fcntl.LOCK_NB)
+    with contextlib.suppress(OSError):
+        store.descriptor = folder = _open(store.roots[0])
+        weakref.finalize(store, os.close, folder)
+        _lock_byte(folder, fcntl.F_OFD_SETLK, fcntl.F_RDLCK, store.manifest_bytes)
+
+
+def is_in_use(current: Store, replaced: Path) -> bool:
+    """Whether a process has open the bundle of a manifest that `current` replaced."""
+    with replaced.open("rb") as file, contextlib.suppress(OSError):
+        try:
+            fcntl.flock(file, fcntl.LOCK_EX | fcntl.LOCK_NB)
+        except BlockingIOError:
+            return True
+    with contextlib.suppress(OSError):
+        if (folder := current.descriptor) is not None:
+            held = _lock_byte(folder, fcntl.F_OFD_GETLK, fcntl.F_WRLCK, replaced.read_bytes())
+            return held != fcntl.F_UNLCK
+    return False
+
+
 def open_store(path: str | os.PathLike[str]) -> Store:
-    """Opens a bundle's folder, and marks its manifest as in use until the Store is dropped."""
+    """Opens a bundle's folder, and marks the bundle as in use until the Store is dropped."""
     try:
-        root = Path(path).absolute()
+        root = Path(path)
         if root.name == MANIFEST and not root.is_dir():
             root = root.parent
+        root = Path(os.path.realpath(root))  # A deployment may turn a link to another bundle.
         descriptor = _open(root / MANIFEST)
     except (OSError, TypeError, ValueError) as error:
         raise BundleError(
@@ -175,12 +216,10 @@ def open_store(path: str | os.PathLike[str]) -> Store:
             f"folder that holds {MANIFEST}; `cubinet build specs/` makes one."
         ) from None
     try:
-        # The shared lock writes nothing. It tells `cubinet prune` to spare this manifest's files.
-        with contextlib.suppress(OSError):
-            fcntl.flock(descriptor, fcntl.LOCK_SH | fcntl.LOCK_NB)
         store = Store([root], _read_all(descriptor, root / MANIFEST, MAX_JSON_BYTES))
     except BaseException:
         os.close(descriptor)
         raise
     weakref.finalize(store, os.close, descriptor)
+    _mark_in_use(store, descriptor)
     return store

@@ -1,0 +1,43 @@
+"""Finds tensors that the runtime would refuse even at their smallest."""
+
+from runtime._formats.signature import (
+    MAX_NARROW_SPAN,
+    Dim,
+    Signature,
+    TensorRule,
+    compact_strides,
+    may_overlap,
+)
+
+
+def _least(dim: Dim, floor: int) -> int:
+    return -(-max(dim.min, floor) // dim.multiple_of) * dim.multiple_of
+
+
+def layout_problem(rule: TensorRule, signature: Signature) -> str | None:
+    dims = {dim.name: dim for dim in signature.dims}
+    # A call whose only output is empty launches nothing, so it is of no use to a variant.
+    floor = int(rule.written and sum(other.written for other in signature.tensors) == 1)
+    shape = tuple(n if isinstance(n, int) else _least(dims[n], floor) for n in rule.shape)
+    if 0 in shape:
+        return None
+    terms = compact_strides(shape) if rule.strides is None else rule.strides
+    fixed, span = [], 1
+    for term, extent in zip(terms, shape, strict=True):
+        if isinstance(term, int):
+            fixed += [(term, extent)] * (extent > 1)
+            span += term * (extent - 1)
+        elif not (rule.large and dims[term].bits == 64):
+            span += _least(dims[term], 0) * (extent - 1)
+    smallest = f"with shape {list(shape)} and strides [{', '.join(map(str, terms))}]"
+    if span > MAX_NARROW_SPAN:
+        return (
+            f"expected a span of at most {MAX_NARROW_SPAN} elements, got {span} {smallest}. "
+            "Give it `large: true` and a free outer stride, as in `strides: [_, 1]`."
+        )
+    if rule.written and may_overlap(fixed):
+        return (
+            f"expected a written tensor that does not overlap itself, but it does {smallest}. "
+            "Make each stride at least the span of the axes with smaller strides."
+        )
+    return None

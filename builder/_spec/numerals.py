@@ -35,11 +35,10 @@ def grouped_number(text: str) -> str | None:
     for match in _GROUPED.finditer(text):
         groups = match[0].split(",")
         if len(groups) < 8 and _is_one_number(groups, text[: match.start()], amid_tight_commas):
-            apart = all(group[0] != "0" for group in groups)
-            return (
-                f"a comma starts the next item, so write {''.join(groups)} and not {match[0]}."
-                + (f" If {len(groups)} values are meant, write {', '.join(groups)}." * apart)
-            )
+            problem = f"a comma starts the next item, so write {''.join(groups)} and not {match[0]}"
+            if any(group.startswith("0") for group in groups):
+                return f"expected a number with no leading zero: {problem}."
+            return f"{problem}. If {len(groups)} values are meant, write {', '.join(groups)}."
     return None
 
 

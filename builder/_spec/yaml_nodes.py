@@ -28,6 +28,7 @@ _COMMA_HINT = " Inside {...} a comma starts the next key: put lists in [...], an
 _UNREAD_KEYS = ("description", "x-")
 # YAML 1.2 allows a tab between a key and its value, and before a comment; PyYAML does not.
 _SEPARATOR = re.compile(r"(?m)(?<=[:,])[ \t]++|(?<![ \t])[ \t]++(?=#|$)")
+_DESCRIPTION = re.compile(r"(?m)^description: .*(?:\n(?: .*)?$)*+")
 _WORDS = {
     **dict.fromkeys(("true", "True", "TRUE"), True),
     **dict.fromkeys(("false", "False", "FALSE"), False),
@@ -294,7 +295,8 @@ def read_documents(path: Path, content: bytes) -> list[Node]:
             f"expected a file of at most {MAX_FILE_BYTES} bytes. Split it."
         )
     text = _decode(content, path)
-    for number, line in enumerate(text.split("\n"), 1):
+    code = _DESCRIPTION.sub(lambda match: match[0].replace("\xa0", " "), text)
+    for number, line in enumerate(code.split("\n"), 1):
         if "\xa0" in line.partition("#")[0] and not any(quote in line for quote in "'\""):
             raise Location(path, number).error("a no-break space stands here. Type a plain space.")
     text = _without_separating_tabs(text) if "\t" in text else text

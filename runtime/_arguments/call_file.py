@@ -2,6 +2,7 @@
 
 import json
 import os
+import re
 from collections.abc import Iterator, Mapping, Sequence
 from pathlib import Path
 from typing import Any, NamedTuple
@@ -17,6 +18,8 @@ from .tensor import Tensor, Value
 FULL_ALIGNMENT = 256  # what the allocators give; a record names only less than this
 SOME_ADDRESS = 1 << 40
 _MOST_ROOM = 1 << 12  # times SOME_ADDRESS: more than any GPU has, and 128 of them fit 64 bits
+_SPACE = re.compile(r"\s*")
+_BEFORE_ITEM = re.compile(r"\s*[,\[]\s*")
 _CALL_KEYS = ("kernel", "select", "args")
 _TENSOR_KEYS = ("dtype", "shape", "strides", "align")
 
@@ -88,6 +91,13 @@ class _MadeUpMemory:
         return Tensor(address, tensor.dtype, tensor.shape, tensor.strides)
 
 
+def _whole(data: Any) -> Any:
+    """Spreadsheets and data frames write a size as 4096.0."""
+    if isinstance(data, list):
+        return [item if isinstance(item, list) else _whole(item) for item in data]
+    return int(data) if type(data) is float and data.is_integer() and abs(data) < 1 << 53 else data
+
+
 def _read_value(name: str, data: Any, memory: _MadeUpMemory, in_list: bool = False) -> Any:
     if isinstance(data, list) and not in_list:
         return [_read_value(name, item, memory, in_list=True) for item in data]
@@ -96,14 +106,16 @@ def _read_value(name: str, data: Any, memory: _MadeUpMemory, in_list: bool = Fal
     if data in ("inf", "-inf", "nan"):
         return float(data)
     _check_keys(data, _TENSOR_KEYS, f"the argument {name}")
-    align = data.get("align", FULL_ALIGNMENT)
+    align = _whole(data.get("align", FULL_ALIGNMENT))
     if type(align) is not int or align < 1 or align.bit_count() != 1:
         raise CallError(f"{name}: expected align to be a power of two, got {align!r}.")
     offset = align if align < FULL_ALIGNMENT else 0
     if data.keys() <= {"align"}:
         return SOME_ADDRESS + offset
     try:
-        tensor = Tensor(0, data.get("dtype"), data.get("shape"), data.get("strides"))
+        tensor = Tensor(
+            0, data.get("dtype"), _whole(data.get("shape")), _whole(data.get("strides"))
+        )
         return memory.place(tensor, offset)
     except CallError as error:
         raise CallError(f"{name}: {error}") from None
@@ -119,8 +131,15 @@ def parse_call(data: Any, where: str) -> RecordedCall:
             )
         _check_keys(data, _CALL_KEYS, "a call")
         kernel, select, args = data.get("kernel"), data.get("select", {}), data.get("args")
-        if not (isinstance(kernel, str) and isinstance(select, dict) and isinstance(args, dict)):
-            raise CallError("expected `kernel` to be a name, and `args` and `select` objects.")
+        for key, value, kind in (
+            ("kernel", kernel, str),
+            ("args", args, dict),
+            ("select", select, dict),
+        ):
+            if not isinstance(value, kind):
+                what = "a name" if kind is str else "an object"
+                found = f"{json.dumps(value):.60}" if key in data else "no such key"
+                raise CallError(f"expected `{key}` to be {what}, got {found}.")
         if reserved := [name for name in args if name in RESERVED_NAMES]:
             raise CallError(f"args: '{reserved[0]}' is no part of a recorded call. Remove it.")
         memory = _MadeUpMemory()
@@ -130,25 +149,48 @@ def parse_call(data: Any, where: str) -> RecordedCall:
     return RecordedCall(kernel, select, values, where)
 
 
+def _distinct_keys(pairs: list[tuple[str, Any]]) -> dict[str, Any]:
+    data: dict[str, Any] = {}
+    for key, value in pairs:
+        if key in data:
+            raise ValueError(f"the key '{key}' is given twice. Keep one")
+        data[key] = value
+    return data
+
+
+def _after(gap: re.Pattern[str], text: str, position: int) -> int:
+    return match.end() if (match := gap.match(text, position)) else position
+
+
 def _objects(text: str, path: object) -> Iterator[tuple[Any, int]]:
-    """JSON values in a row, so that an editor's pretty-printing does no harm."""
-    decoder, position, line = json.JSONDecoder(), 0, 1
-    while True:
-        start = position
-        while start < len(text) and text[start].isspace():
-            start += 1
-        if start == len(text):
-            return
-        line += text.count("\n", position, start)
+    """JSON values in a row or in an array, each with its line. They may be pretty-printed."""
+    decoder = json.JSONDecoder(object_pairs_hook=_distinct_keys)
+    end, counted, line = 0, 0, 1
+
+    def line_at(position: int) -> int:
+        nonlocal counted, line
+        line, counted = line + text.count("\n", counted, position), position
+        return line
+
+    while (start := _after(_SPACE, text, end)) < len(text):
         try:
-            data, position = decoder.raw_decode(text, start)
+            data, end = decoder.raw_decode(text, start)
         except (ValueError, RecursionError) as error:
+            place, found = getattr(error, "pos", start), ""
+            if isinstance(error, json.JSONDecodeError):
+                rest = text[place : place + 30].partition("\n")[0].strip()
+                found = f", but found {repr(rest) if rest else 'the end of the line'}"
             raise BundleError(
-                f"{path}:{getattr(error, 'lineno', line)}: expected one JSON object for each "
-                f"call: {getattr(error, 'msg', error)}."
+                f"{path}:{line_at(place)}: expected one JSON object for each call: "
+                f"{getattr(error, 'msg', error)}{found}."
             ) from None
-        yield from ((item, line) for item in (data if isinstance(data, list) else [data]))
-        line += text.count("\n", start, position)
+        if not isinstance(data, list):
+            yield data, line_at(start)
+            continue
+        for item in data:
+            start = _after(_BEFORE_ITEM, text, start)
+            yield item, line_at(start)
+            start = decoder.raw_decode(text, start)[1]
 
 
 def read_calls(path: str | os.PathLike[str]) -> list[RecordedCall]:

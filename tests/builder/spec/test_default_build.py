@@ -5,7 +5,6 @@ import json
 import pytest
 
 import runtime
-from tests.shipping.tools import untar
 from tests.support.commands import run_builder
 from tests.support.projects import run_here, spec, write_spec
 
@@ -65,9 +64,8 @@ def test_a_familys_variants_stand_in_for_its_first_gpus_in_build_and_pack(tmp_pa
     path = write_spec(tmp_path / "specs", f"{both}---\n{family}")
     run_builder("build", path, "--target", "sm_100a", "--out", tmp_path / "built")
     run_builder("build", path, "--out", tmp_path / "whole")
-    options = ("--format", "tar", "--target", "sm_100a", "--out", tmp_path / "packed.tar")
+    options = ("--format", "dir", "--target", "sm_100a", "--out", tmp_path / "packed")
     run_builder("pack", tmp_path / "whole", *options)
-    untar(tmp_path / "packed.tar", tmp_path / "packed")
     for name in ("built", "packed"):
         kernels = runtime.load(tmp_path / name).values()
         assert [[v.target for v in k.variants] for k in kernels] == [["sm_100a"], ["sm_100f"]]

@@ -10,7 +10,7 @@ from runtime import BundleError
 from runtime._errors import UsageError
 from runtime._formats.store import MANIFEST, MAX_CUBIN_BYTES, content_hash, read_file
 
-from .._files import sync_folder, write_atomically
+from .._files import sync_folder, write_atomically, write_together
 from .contents import Contents
 from .ownership import is_damaged_manifest, is_manifest
 from .rehearsal import rehearse
@@ -80,8 +80,8 @@ def publish(folder: Path, compose: Callable[[], Contents]) -> Contents:
             return contents
         rehearse(folder, encoded, files, missing)
         # Indexes go first. If the build is killed, they show `prune` which cubins are ours.
-        for name in sorted(missing, key=lambda name: (not name.startswith("index/"), name)):
-            write_atomically(folder / name, files[name]())
+        in_order = sorted(missing, key=lambda name: not name.startswith("index/"))
+        write_together({folder / name: files[name] for name in in_order})
         for parent in {(folder / name).parent for name in missing}:
             sync_folder(parent)
         if old == encoded:

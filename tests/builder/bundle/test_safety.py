@@ -78,17 +78,17 @@ def test_prune_cleans_a_stored_bundle_and_keeps_files_that_only_look_like_ours(o
 
 def test_prune_removes_what_a_build_wrote_before_it_died(tmp_path, monkeypatch):
     publish(tmp_path, one_part)
-    before, sync = files_in(tmp_path), os.fsync
+    before, rename = files_in(tmp_path), os.replace
 
-    def die_after_a_new_cubin(descriptor):
+    def die_after_a_new_cubin(*paths):
         if any(
             name.startswith("cubins/") and name[7] != "." and name not in before
             for name in files_in(tmp_path)
         ):
             raise KeyboardInterrupt
-        sync(descriptor)
+        rename(*paths)
 
-    monkeypatch.setattr(os, "fsync", die_after_a_new_cubin)
+    monkeypatch.setattr(os, "replace", die_after_a_new_cubin)
     with pytest.raises(KeyboardInterrupt):
         publish(tmp_path, lambda: read_contents(STORED))
     assert live_files(tmp_path) == before

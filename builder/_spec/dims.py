@@ -43,7 +43,7 @@ class Dims:
         declared = self._scope.spec.dims
         named = {n: self._named(n, declared[n], u) for n, u in self._uses.items() if n in declared}
         for name, use in self._uses.items():
-            if name not in named and use.stride_multiple:
+            if use.formula is not None and use.stride_multiple:
                 # Nor is it stricter than a stride that it is derived from.
                 strides = [n for n in variables_in(use.formula) if self._is_stride(n)]
                 multiples = [named[n].multiple_of for n in strides if n in named]

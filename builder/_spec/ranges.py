@@ -1,12 +1,13 @@
 """Proves that a run-time condition holds for no call of a signature. In doubt, it may hold."""
 
+import functools
 import itertools
 import math
 from collections.abc import Mapping
 from typing import Any, NamedTuple
 
 from runtime._formats.dtypes import DTYPES
-from runtime._formats.signature import Signature
+from runtime._formats.signature import Dim, ScalarRule, Signature
 
 from .operators import Invalid, arithmetic
 from .values import Late, variables_in
@@ -96,8 +97,13 @@ def _evaluate(value: Any, known: Mapping[str, _Range]) -> _Range | None:
 def may_hold(condition: bool | Late, signature: Signature) -> bool:
     if not isinstance(condition, Late):
         return condition
-    known = {dim.name: _multiples(dim.min, dim.max, dim.multiple_of) for dim in signature.dims}
-    for rule in signature.scalars:
+    return _may_hold(condition, signature.dims, signature.scalars)
+
+
+@functools.lru_cache(1024)  # Most variants of a spec ask the same.
+def _may_hold(condition: Late, dims: tuple[Dim, ...], scalars: tuple[ScalarRule, ...]) -> bool:
+    known = {dim.name: _multiples(dim.min, dim.max, dim.multiple_of) for dim in dims}
+    for rule in scalars:
         if not DTYPES[rule.dtype].is_float:
             bottom, top = DTYPES[rule.dtype].integer_range
             low = bottom if rule.min is None else int(rule.min)

@@ -265,8 +265,10 @@ class SignatureBuilder:
     def _check_satisfiable(
         self, signature: Signature, steps: list[tuple[Requirement | Computed, Formula]]
     ) -> None:
+        dims = {dim.name: dim for dim in signature.dims}
+        outputs = [rule for rule in signature.tensors if rule.written]
         for rule, arg in self._tensors:
-            if problem := layout_problem(rule, signature):
+            if problem := layout_problem(rule, dims, outputs == [rule]):
                 raise arg.location.error(f"no call can fit: {problem}{self._scope.context}")
         for step, source in steps:
             if isinstance(step, Requirement) and not may_hold(step.condition, signature):

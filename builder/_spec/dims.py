@@ -42,7 +42,7 @@ class Dims:
     def finish(self) -> dict[str, Dim]:
         declared = self._scope.spec.dims
         named = {n: self._named(n, declared[n], u) for n, u in self._uses.items() if n in declared}
-        for name, use in self._uses.items():
+        for use in self._uses.values():
             if use.formula is not None and use.stride_multiple:
                 # Nor is it stricter than a stride that it is derived from.
                 strides = [n for n in variables_in(use.formula) if self._is_stride(n)]

@@ -102,8 +102,8 @@ class _Calls:
         return self._known[key]
 
 
-def _job(spec: Spec, target: Target, scope: VariantScope, order: int, calls: _Calls) -> Job:
-    bindings, signature, guard, _ = calls.of(scope)
+def _job(spec: Spec, target: Target, scope: VariantScope, order: int, call: _Call) -> Job:
+    bindings, signature, guard, _ = call
     init = None if spec.init is None else {k: f.fixed(scope) for k, f in spec.init.items()}
     return Job(
         kernel=spec.name,
@@ -207,10 +207,14 @@ def expand(spec: Spec, full: bool = False) -> Expansion:
     kept.sort(key=lambda item: sum(item[1].axes[a] != spec.defaults[a] for a in preferred))
     counters = {target: itertools.count() for target in spec.targets}
     calls = _Calls(spec)
-    jobs = [_job(spec, target, scope, next(counters[target]), calls) for target, scope in kept]
-    interface = make_interface(spec, jobs)  # of all, so that --full changes no call
     scopes = [scope for _, scope in kept]
-    fits = [calls.of(scope).can_fit for scope in scopes]
+    taken = list(map(calls.of, scopes))
+    jobs = [
+        _job(spec, target, scope, next(counters[target]), call)
+        for (target, scope), call in zip(kept, taken, strict=True)
+    ]
+    interface = make_interface(spec, jobs)  # of all, so that --full changes no call
+    fits = [call.can_fit for call in taken]
     if not all(fits):
         spec = replace(spec, warnings=(*spec.warnings, _left_out(spec, jobs, fits)))
         jobs, scopes = list(itertools.compress(jobs, fits)), list(itertools.compress(scopes, fits))

@@ -38,7 +38,9 @@ _FLOAT_ALIGNMENT = 16
 
 def read_shape(formula: Formula, scope: VariantScope, what: str = "extent") -> tuple[Any, ...]:
     value = formula(scope)
-    terms = tuple(map(whole, value if type(value) is tuple else (value,)))
+    terms = value if type(value) is tuple else (value,)
+    if float in map(type, terms):
+        terms = tuple(map(whole, terms))
     if len(terms) > MAX_RANK:
         raise formula.error(f"expected at most {MAX_RANK} axes, got {len(terms)}", scope)
     low = 1 if what == "extent" else 0

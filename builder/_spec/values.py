@@ -54,16 +54,19 @@ def is_dim(value: Any) -> bool:
 
 def variables_in(value: Any) -> list[str]:
     """The run-time variables that a value depends on, in order of first use."""
-    if isinstance(value, Late):
-        if value.operation == "variable":
-            return [value.operands[0]]
-        value = value.operands
-    elif isinstance(value, Invocation):
-        value = (value.args, value.kwargs)
-    items = value.values() if isinstance(value, dict) else value
-    if type(value) not in (tuple, list, dict):
-        return []
-    return list(dict.fromkeys(name for item in items for name in variables_in(item)))
+    names: dict[str, None] = {}
+    pending = [value]
+    while pending:
+        kind = type(item := pending.pop())
+        if kind is Late and item.operation == "variable":
+            names[item.operands[0]] = None
+        elif kind is Late:
+            pending += item.operands[::-1]
+        elif kind is Invocation:
+            pending += (item.kwargs, item.args)
+        elif kind in (tuple, list, dict):
+            pending += reversed(item.values() if kind is dict else item)
+    return list(names)
 
 
 def whole(value: Any) -> Any:

@@ -162,7 +162,7 @@ def spec_schema() -> Schema:
         "env": _mapping(setting),
         "device": _record(dict.fromkeys(FACTS, _INTEGER)),
         "inputs": _one_or_list({"type": "string"}),
-        "description": {"type": "string"},
+        "description": {"type": ["string", "null"]},
     }
     return {
         "$schema": "http://json-schema.org/draft-07/schema#",

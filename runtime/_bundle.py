@@ -17,7 +17,7 @@ from ._kernel import Kernel, dispatcher_of
 
 if TYPE_CHECKING:
     from ._arguments.recorder import CallRecord, Recorder
-    from ._formats.tuning_table import PreferencesByGpu
+    from ._dispatch.preferences import Tuning
 
 Path = str | os.PathLike[str]
 
@@ -47,28 +47,31 @@ class Bundle(Mapping[str, Kernel]):
         self._settings = Settings(evaluator, pdl)
         self._families: dict[str, Family] = {}
         self._kernels: dict[str, Kernel] = {}
-        self._tuning: PreferencesByGpu = {}
-        if tuning is not None:
-            self._follow(tuning)
-        elif store.manifest.tuning:
-            from ._formats.tuning_table import group_preferences, shipped_winners
-
-            # The builder ships no stale entry, so the variants need not all be read to check.
-            self._tuning = group_preferences(shipped_winners(store))
+        self._tuning: Tuning | None = None
+        if tuning is not None or store.manifest.tuning:
+            self._tuning = self._follow(tuning)
 
     def _family(self, name: str) -> Family:
         return self._families.get(name) or self._families.setdefault(
             name, Family(self._store, name)
         )
 
-    def _follow(self, source: Path) -> None:
-        from ._formats.tuning_table import fresh_and_stale, group_preferences, load_table
+    def _follow(self, source: Path | None) -> "Tuning":
+        from ._dispatch.preferences import Tuning
+        from ._formats.rejections import distinct, rejections_in
+        from ._formats.shipped_table import ShippedTable
+        from ._formats.timings import arrange, by_kernel_and_gpu
+        from ._formats.tuning_table import fresh_and_stale, load_table
 
-        winners = load_table(source).entries
-        names = {winner.kernel for winner in winners if winner.kernel in self}
+        shipped = ShippedTable(self._store)
+        if source is None:
+            # The builder ships no stale entry, so the variants need not all be read to check.
+            return Tuning(shipped.timings, shipped.rejections)
+        table = load_table(source)
+        winners = table.entries
+        names = filter(self.__contains__, {winner.kernel for winner in winners})
         variants = [(name, v.entry) for name in names for v in self._family(name).variants()]
         fresh, stale = fresh_and_stale(winners, variants)
-        self._tuning = group_preferences(fresh, stale)
         if stale:
             warnings.warn(
                 f"{len(stale)} of the {len(winners)} tuning entries in {source} are stale "
@@ -78,6 +81,11 @@ class Bundle(Mapping[str, Kernel]):
                 RuntimeWarning,
                 stacklevel=4,
             )
+        groups = by_kernel_and_gpu(fresh)
+        return Tuning(
+            lambda *key: arrange(groups[key]) if key in groups else None,
+            distinct([*rejections_in(table), *shipped.rejections]),
+        )
 
     @property
     def digest(self) -> str:
@@ -152,8 +160,8 @@ def load(
 ) -> Bundle:
     """Opens the bundle in a folder. It reads the manifest, and makes no driver call.
 
-    `digest` refuses any other bundle. `tuning` is a table to follow in place of the bundle's own.
-    `pdl=False` launches without programmatic dependent launch.
+    `digest` refuses any other bundle. `tuning` is a table to follow in place of the bundle's own,
+    whose rejections still hold. `pdl=False` launches without programmatic dependent launch.
     """
     return Bundle(open_store(path), digest, tuning, pdl, evaluator)
 

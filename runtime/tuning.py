@@ -8,7 +8,7 @@ from ._errors import CallError
 from ._kernel import Kernel, dispatcher_of, settings_of
 from ._tuner.cases import from_inputs
 from ._tuner.measure import Measurement, check_tolerance, measure_cases
-from ._tuner.table import check_table, update_table
+from ._tuner.table import Ledger, check_table
 from ._variant import Variant, public_variant
 
 __all__ = ["Result", "tune"]
@@ -24,6 +24,7 @@ class Result(NamedTuple):
     microseconds: dict[Variant, float]
     rejected: dict[Variant, str]
     problem: str  # why the call could not be judged; usually empty
+    barred: list[Variant]  # right at these sizes, but rejected at others, so they cannot win
 
 
 def _result(found: Measurement) -> Result:
@@ -35,6 +36,7 @@ def _result(found: Measurement) -> Result:
         {public_variant(variant): time for variant, time in found.microseconds.items()},
         {public_variant(variant): reason for variant, reason in found.rejected.items()},
         found.problem,
+        list(map(public_variant, found.barred)),
     )
 
 
@@ -58,6 +60,7 @@ def tune(
     tolerance, path = check_tolerance(rtol, atol), check_table(table)
     dispatcher = dispatcher_of(kernel)
     cases = from_inputs(dispatcher, inputs, tolerance)
-    found = measure_cases(cases, tolerance, settings_of(kernel).pdl)
-    update_table(path, dispatcher.family, found)
+    ledger = Ledger(path, dispatcher)
+    found = measure_cases(cases, tolerance, settings_of(kernel).pdl, ledger)
+    ledger.record(found)
     return list(map(_result, found))

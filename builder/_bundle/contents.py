@@ -2,21 +2,24 @@
 
 import functools
 import json
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
 from runtime._formats.family import Family
-from runtime._formats.hashing import variant_hash
 from runtime._formats.index import Entry, Interface, Provenance
-from runtime._formats.schema import to_json
+from runtime._formats.plan import Plan, read_plan
+from runtime._formats.rejections import Names, lasting_names
+from runtime._formats.schema import parse_json, to_json
+from runtime._formats.shipped_table import NewTable, ShippedTable
 from runtime._formats.store import (
     FORMAT,
     MANIFEST,
     SHARD_KEY,
     Manifest,
     Store,
+    blaming,
     content_hash,
     encode_manifest,
     file_name,
@@ -47,6 +50,10 @@ class Part:
         """The hash of the index, and its files by hash."""
         return encode_index(self.interface, self.provenance, self.entries)
 
+    def plan(self, entry: Entry) -> Plan:
+        with blaming(file_name("plans", entry.plan)):
+            return read_plan(parse_json(self.read("plans", entry.plan)))
+
     def files(self) -> dict[str, Source]:
         files: dict[str, Source] = {
             file_name("index", digest): functools.partial(bytes, content)
@@ -62,15 +69,37 @@ def named_entries(parts: Sequence[Part]) -> list[tuple[str, Entry]]:
     return [(part.kernel, entry) for part in parts for entry in part.entries]
 
 
-def variant_keys(parts: Sequence[Part]) -> set[tuple[str, str]]:
-    """Each variant as a tuning entry names it: (kernel, hash)."""
-    return {(kernel, variant_hash(entry)) for kernel, entry in named_entries(parts)}
+def variant_names(parts: Sequence[Part]) -> Names:
+    """Every name that a tuning table may have for each variant."""
+    return lasting_names(
+        (part.kernel, entry, functools.partial(part.plan, entry))
+        for part in parts
+        for entry in part.entries
+    )
+
+
+@dataclass(frozen=True)
+class TableFiles:
+    """A bundle's tuning table."""
+
+    digest: str | None = None
+    files: Mapping[str, Source] = field(default_factory=dict)
+
+    @classmethod
+    def new(cls, table: NewTable) -> "TableFiles":
+        return cls(table.digest, {n: functools.partial(bytes, b) for n, b in table.files.items()})
+
+    @classmethod
+    def shipped(cls, table: ShippedTable) -> "TableFiles":
+        read = functools.partial(table.store.read, "tuning")
+        files = {file_name("tuning", h): functools.partial(read, h) for h in table.pages()}
+        return cls(table.store.manifest.tuning, files)
 
 
 @dataclass(frozen=True)
 class Contents:
     parts: Sequence[Part]
-    tuning: bytes | None = None
+    tuning: TableFiles = field(default_factory=TableFiles)
     shard: dict[str, Any] | None = None  # if it is only a share of a build: which
 
     @functools.cached_property
@@ -84,10 +113,9 @@ class Contents:
                     f"from those for {part.target}. Build all of its targets from one spec."
                 )
             kernels.setdefault(part.kernel, {})[str(part.target)] = part.index[0]
-        tuning = None if self.tuning is None else content_hash(self.tuning)
         provenance = _provenance(self.parts) | ({SHARD_KEY: self.shard} if self.shard else {})
         newest = max((part.format for part in self.parts), default=FORMAT)
-        return encode_manifest(Manifest(newest, kernels, tuning, provenance))
+        return encode_manifest(Manifest(newest, kernels, self.tuning.digest, provenance))
 
     @property
     def digest(self) -> str:
@@ -96,9 +124,7 @@ class Contents:
     def files(self) -> dict[str, Source]:
         """Every file by its path in the bundle, with the manifest last."""
         files = {name: source for part in self.parts for name, source in part.files().items()}
-        if self.tuning is not None:
-            name = file_name("tuning", content_hash(self.tuning))
-            files[name] = functools.partial(bytes, self.tuning)
+        files.update(self.tuning.files)
         return {**dict(sorted(files.items())), MANIFEST: lambda: self.manifest}
 
 
@@ -137,9 +163,9 @@ def contents_of(store: Store, wanted: Callable[[str], bool] = lambda kernel: Tru
             f"{store.roots[0]}: expected a whole bundle, found one shard of a build. Join the "
             "shards with `cubinet merge`."
         )
-    kernels, tuning = filter(wanted, store.manifest.kernels), store.manifest.tuning
+    kernels = filter(wanted, store.manifest.kernels)
     parts = [part for kernel in kernels for part in parts_of(store, kernel)]
-    return Contents(parts, store.read("tuning", tuning) if tuning else None)
+    return Contents(parts, TableFiles.shipped(ShippedTable(store)))
 
 
 def read_contents(folder: Path) -> Contents:

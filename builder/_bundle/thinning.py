@@ -7,10 +7,8 @@ from typing import NamedTuple
 from runtime._formats.family import variant_label
 from runtime._formats.hashing import variant_hash
 from runtime._formats.index import Entry
-from runtime._formats.plan import Plan, read_plan
-from runtime._formats.schema import parse_json
-from runtime._formats.store import blaming, file_name
-from runtime._formats.tuning_table import Winner
+from runtime._formats.rejections import Names, distinct
+from runtime._formats.tuning_table import Rejection, Winner
 
 from .contents import Part
 from .substitution import takes_all_calls
@@ -22,20 +20,24 @@ class Thinned(NamedTuple):
     spared: list[str]  # losers that no winner is proven to replace
 
 
-def _plan(part: Part, entry: Entry) -> Plan:
-    with blaming(file_name("plans", entry.plan)):
-        return read_plan(parse_json(part.read("plans", entry.plan)))
-
-
 def _replaces(part: Part, keeper: Entry, loser: Entry) -> bool:
     return keeper.assumes.items() <= loser.assumes.items() and takes_all_calls(
-        _plan(part, keeper), _plan(part, loser), part.target
+        part.plan(keeper), part.plan(loser), part.target
     )
 
 
-def drop_losers(parts: Sequence[Part], winners: Sequence[Winner]) -> Thinned:
+def drop_losers(
+    parts: Sequence[Part], winners: Sequence[Winner], rejections: Sequence[Rejection], names: Names
+) -> Thinned:
     won = {(winner.kernel, winner.variant) for winner in winners}
     lost = {(winner.kernel, rival) for winner in winners for rival in winner.microseconds} - won
+    models: dict[tuple[str, str], set[str]] = {}
+    for kernel, gpu, variant, _ in distinct(rejections, names):
+        models.setdefault((kernel, variant), set()).add(gpu)
+
+    def wrong_on(part: Part, entry: Entry) -> set[str]:
+        return models.get((part.kernel, names[part.kernel, variant_hash(entry)]), set())
+
     thinned = Thinned([], [], [])
     for part in parts:
         keepers: dict[str, list[Entry]] = {}
@@ -44,10 +46,13 @@ def drop_losers(parts: Sequence[Part], winners: Sequence[Winner]) -> Thinned:
                 keepers.setdefault(part.interface.rival_key(entry.params), []).append(entry)
         kept = []
         for entry in part.entries:
-            if (part.kernel, variant_hash(entry)) in lost:
+            key, wrong = (part.kernel, variant_hash(entry)), wrong_on(part, entry)
+            if key in lost or (wrong and key not in won):
                 label = variant_label(part.kernel, entry.params, part.target)
                 rivals = keepers.get(part.interface.rival_key(entry.params), ())
-                if any(_replaces(part, keeper, entry) for keeper in rivals):
+                # Where a winner is rejected, it takes no call.
+                trusted = (keeper for keeper in rivals if wrong_on(part, keeper) <= wrong)
+                if any(_replaces(part, keeper, entry) for keeper in trusted):
                     thinned.dropped.append(label)
                     continue
                 thinned.spared.append(label)

@@ -1,16 +1,12 @@
 """Combines newly built kernels with the bundle that is already in a folder."""
 
-import contextlib
 from collections.abc import Sequence
 from pathlib import Path
 
-from runtime import BundleError
-from runtime._console import warn
-from runtime._formats.schema import parse_json
 from runtime._formats.store import MANIFEST, open_store
-from runtime._formats.tuning_table import encode_table, fresh_and_stale, read_table
 
-from .contents import Contents, Part, contents_of, named_entries
+from .contents import Contents, Part, contents_of
+from .tables import after_partial_build, after_whole_build
 
 # What a build replaces: the whole bundle, its own kernels, or only its own targets of those.
 SCOPES = ("bundle", "kernels", "targets")
@@ -20,23 +16,9 @@ def updated(folder: Path, parts: Sequence[Part], scope: str) -> Contents:
     if not (folder / MANIFEST).exists():
         return Contents(parts)
     if scope == "bundle":
-        with contextlib.suppress(BundleError):  # A damaged bundle is simply replaced.
-            if open_store(folder).manifest.tuning:
-                warn(f"the new bundle in {folder} has no tuning table; the old one had.")
-        return Contents(parts)
+        return Contents(parts, after_whole_build(folder, parts))
     rebuilt = {(part.kernel, part.target) for part in parts}
     wholly = {kernel for kernel, _ in rebuilt} if scope == "kernels" else set()
     old = contents_of(open_store(folder), lambda kernel: kernel not in wholly)
     kept = [part for part in old.parts if (part.kernel, part.target) not in rebuilt]
-    return Contents([*kept, *parts], old.tuning and _fresh_entries(old.tuning, [*kept, *parts]))
-
-
-def _fresh_entries(table: bytes, parts: Sequence[Part]) -> bytes | None:
-    """The runtime trusts a shipped table to have no stale entry."""
-    winners = read_table(parse_json(table)).entries
-    fresh, stale = fresh_and_stale(winners, named_entries(parts))
-    if stale:
-        warn("tuning entries for variants that changed were dropped. Tune them again.")
-    if tuple(fresh) == winners:
-        return table
-    return encode_table(fresh) if fresh else None
+    return Contents([*kept, *parts], after_partial_build(folder, [*kept, *parts]))

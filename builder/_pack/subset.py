@@ -6,25 +6,25 @@ from pathlib import Path
 
 from runtime._dispatch.coverage import needed_by_calls
 from runtime._errors import UsageError, listed
-from runtime._formats.store import ComposedStore, Store, content_hash, file_name
+from runtime._formats.shipped_table import NewTable, ShippedTable
+from runtime._formats.store import ComposedStore, Store, file_name
 from runtime._formats.targets import Target, targets_meant
-from runtime._formats.tuning_table import narrow_table
 
-from .._bundle.contents import Contents, Part, contents_of, variant_keys
+from .._bundle.contents import Contents, Part, TableFiles, contents_of, variant_names
 from .._spec.selection import matching_names
 
 
-def _composed(store: Store, parts: Sequence[Part]) -> Store:
-    present = variant_keys(parts)
-    table = None
-    if shipped := store.manifest.tuning:
-        content = store.read("tuning", shipped)
-        with store.blaming("tuning", shipped):
-            table = narrow_table(content, lambda w: (w.kernel, w.variant) in present)
+def _composed(store: Store, parts: Sequence[Part], table: NewTable) -> Store:
     own = {file_name("index", h): page for part in parts for h, page in part.index[1].items()}
-    if table:
-        own[file_name("tuning", content_hash(table))] = table
-    return ComposedStore(store.roots, Contents(parts, table).manifest, own)
+    manifest = Contents(parts, TableFiles.new(table)).manifest
+    return ComposedStore(store.roots, manifest, own | table.files)
+
+
+def _with_its_share_of_the_table(store: Store, parts: Sequence[Part]) -> Store:
+    if not store.manifest.tuning:
+        return _composed(store, parts, NewTable(None, {}))
+    left_out = store.manifest.kernels.keys() - {part.kernel for part in parts}
+    return _composed(store, parts, ShippedTable(store).narrowed(variant_names(parts), left_out))
 
 
 def _on_targets(parts: Sequence[Part], targets: Sequence[Target]) -> list[Part]:
@@ -55,11 +55,12 @@ def subset(
         return store
     parts = _on_targets(contents.parts, targets)
     if calls:
-        needed = needed_by_calls(calls, store, _composed(store, parts), names, warn)
+        chosen = _with_its_share_of_the_table(store, parts)
+        needed = needed_by_calls(calls, store, chosen, names, warn)
         parts = [
             replace(part, entries=entries)
             for part in parts
             if (orders := needed.get((part.kernel, part.target)))
             and (entries := tuple(entry for entry in part.entries if entry.order in orders))
         ]
-    return _composed(store, parts)
+    return _with_its_share_of_the_table(store, parts)

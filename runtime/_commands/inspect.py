@@ -1,7 +1,6 @@
 """The `inspect` command."""
 
 import argparse
-import collections
 import textwrap
 from collections.abc import Iterable, Sequence
 from typing import Any
@@ -12,8 +11,8 @@ from .._console import add_json, counted, format_table, print_json
 from .._errors import UsageError
 from .._formats.family import StoredVariant
 from .._formats.schema import to_data
+from .._formats.shipped_table import ShippedTable
 from .._formats.store import Store
-from .._formats.tuning_table import shipped_winners
 from .._formats.wheels import installed
 from .._kernel import Kernel, dispatcher_of
 from . import options
@@ -31,8 +30,8 @@ def configure(parser: argparse.ArgumentParser) -> None:
 
 
 def _tuning(store: Store) -> list[dict[str, Any]]:
-    counts = collections.Counter((entry.kernel, entry.gpu) for entry in shipped_winners(store))
-    return [{"kernel": kernel, "gpu": gpu, "entries": n} for (kernel, gpu), n in counts.items()]
+    table = ShippedTable(store)
+    return [{"kernel": k, "gpu": gpu, "entries": table.count(k, gpu)} for k, gpu in table.tuned]
 
 
 def _variant_report(variant: StoredVariant, with_plan: bool) -> dict[str, Any]:
@@ -137,11 +136,13 @@ def run(args: argparse.Namespace) -> int:
     store = options.find_store(args.bundle)
     bundle = Bundle(store)
     kernels, tuning = options.chosen_kernels(bundle, args), _tuning(store)
+    rejections = ShippedTable(store).rejections
     if args.json:
         print_json(
             {
                 "digest": bundle.digest,
                 "tuning": tuning,
+                "rejected": [rejection._asdict() for rejection in rejections],
                 "kernels": [to_data(_kernel_report(kernel, args.plan)) for kernel in kernels],
             }
         )
@@ -149,6 +150,8 @@ def run(args: argparse.Namespace) -> int:
     print(f"{args.bundle}: {counted(len(bundle), 'kernel')}, {bundle.digest}")
     for row in tuning:
         print(f"tuned: {row['kernel']} on {row['gpu']}, at {counted(row['entries'], 'size')}")
+    for name, gpu, variant, reason in rejections:
+        print(f"rejected: {variant[:12]} of {name} on {gpu}" + (reason and f": {reason}"))
     for kernel in kernels:
         _show_kernel(kernel, args.plan)
     return 0

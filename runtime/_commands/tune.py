@@ -17,7 +17,7 @@ from .._tuner import cases
 from .._tuner.agreement import Tolerance
 from .._tuner.measure import Measurement, check_tolerance, describe, measure_cases, settings
 from .._tuner.sizes import size_names
-from .._tuner.table import check_table, update_table
+from .._tuner.table import Ledger, check_table, lift_rejections
 from .._tuner.trial import Case
 from . import options
 
@@ -52,6 +52,13 @@ def configure(parser: argparse.ArgumentParser) -> None:
     options.add_subset(parser)
     parser.add_argument("--rtol", type=float, help="how far outputs may differ, relatively")
     parser.add_argument("--atol", type=float, help="and absolutely")
+    parser.add_argument(
+        "--lift",
+        action="append",
+        default=[],
+        metavar="HASH",
+        help="take this variant's rejection out of the table, and judge it anew; may be repeated",
+    )
     add_json(parser)
 
 
@@ -148,6 +155,7 @@ def _result_report(result: Measurement) -> dict[str, Any]:
                 "target": str(variant.target),
                 "microseconds": result.microseconds.get(variant),
                 "rejected": result.rejected.get(variant),
+                "barred": variant in result.barred,
             }
             for variant in result.variants
         ],
@@ -158,8 +166,11 @@ def _show(result: Measurement) -> None:
     print(describe(result) + (f": {result.problem}." if result.problem else ""))
     for variant in result.variants:
         label = " ".join([str(variant.target), *settings(variant, tuned=True)])
+        named = f"(variant {variant.hash[:12]})"
         if variant in result.rejected:
-            print(f"  {'rejected':>12}  {label}: {result.rejected[variant]}")
+            print(f"  {'rejected':>12}  {label}: {result.rejected[variant]} {named}")
+        elif variant in result.barred:
+            print(f"  {'barred':>12}  {label}: it is right here, but was rejected before {named}")
         elif variant in result.microseconds:
             mark = "  <- wins" * (variant is result.winner)
             print(f"  {result.microseconds[variant]:9.2f} us  {label}{mark}")
@@ -177,15 +188,17 @@ def run(args: argparse.Namespace) -> int:
     table = check_table(args.table)
     source = _source(args, kernels, tolerance)
     find_context(None)  # With no GPU, that is the one error to give.
+    lifted = lift_rejections(table, list(map(dispatcher_of, chosen)), args.lift)
     results: list[Measurement] = []
     skipped: dict[str, str] = {}
     for kernel in kernels:
+        ledger = Ledger(table, dispatcher_of(kernel), lifted)
         try:
-            found = measure_cases(source(kernel), tolerance, settings_of(kernel).pdl, say)
+            found = measure_cases(source(kernel), tolerance, settings_of(kernel).pdl, ledger, say)
         except (CallError, DeviceError) as error:
             skipped[kernel.name] = str(error).removeprefix(f"{kernel.name}: ")
         else:
-            update_table(table, dispatcher_of(kernel).family, found)
+            ledger.record(found)
             results += found
             if not found:
                 skipped[kernel.name] = "it was given no call that launches anything."

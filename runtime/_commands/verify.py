@@ -10,9 +10,9 @@ from .._formats.family import Family, StoredVariant
 from .._formats.hashing import hash_of_behaviour
 from .._formats.index import Branch
 from .._formats.schema import require
+from .._formats.shipped_table import ShippedTable
 from .._formats.store import Store, file_name
 from .._formats.targets import Target, find_target
-from .._formats.tuning_table import read_table
 from . import options
 
 
@@ -40,7 +40,9 @@ class Audit:
         self._problems: dict[str, None] = {}
         if digest := store.manifest.tuning:
             with self._noting("tuning", digest):
-                store.parse("tuning", digest, read_table)
+                table = ShippedTable(store)
+                self.files.update(file_name("tuning", page) for page in table.pages())
+                table.check()
         for kernel, targets in store.manifest.kernels.items():
             with self._noting():
                 Family(store, kernel)

@@ -1,8 +1,8 @@
 """Finds the variants that recorded calls need, so that a subset dispatches as the whole does."""
 
-from collections.abc import Callable, Iterator, Sequence
+import functools
+from collections.abc import Callable, Collection, Iterable, Iterator, Sequence
 from pathlib import Path
-from typing import NamedTuple
 
 from .._arguments.binding import Call
 from .._arguments.call_file import RecordedCall, read_calls
@@ -10,26 +10,56 @@ from .._arguments.tensor import Values
 from .._errors import CallError, Error, Refusal, UsageError, did_you_mean, listed
 from .._formats.device import Device
 from .._formats.family import Family, StoredVariant
-from .._formats.index import parse_feature
+from .._formats.shipped_table import ShippedTable
 from .._formats.store import Store
 from .._formats.targets import TARGETS, Target, find_target
-from .._formats.tuning_table import Preferences, Winner, shipped_winners
+from .._formats.timings import arrange
 from .evaluation import evaluate
 from .gpu import DescribedGpu
 from .miss import explain_miss
-from .search import feature_value, shortlist
+from .preferences import Preferences, Tuning
+from .search import shortlist, sizes_of
 from .selection import complete, narrow
 
 _MISSES_TO_SHOW = 5
 
 
-class _Case(NamedTuple):
+class _Case:
     """One call on one kind of GPU."""
 
-    values: Values
-    head: StoredVariant  # first on the shortlist: tuning reorders its rivals, even if it refuses
-    shortlist: list[StoredVariant]
-    picks: list[StoredVariant]  # all that dispatch might take, with any tuning table or none
+    def __init__(
+        self, where: str, values: Values, shortlist: list[StoredVariant], device: Device
+    ) -> None:
+        self.where, self.values, self.shortlist = where, values, shortlist
+        self._gpu = DescribedGpu(device)
+        self._answers: dict[StoredVariant, bool | None] = {}
+
+    def takes(self, variant: StoredVariant) -> bool | None:
+        """None where that depends on a fact such as the SM count."""
+        if variant not in self._answers:
+            try:
+                evaluate(variant, self.values, self._gpu)
+                self._answers[variant] = True
+            except Refusal:
+                self._answers[variant] = False
+            except CallError:
+                self._answers[variant] = None
+        return self._answers[variant]
+
+    def reached(self, order: Iterable[StoredVariant]) -> Iterator[StoredVariant]:
+        """Those that dispatch may try, in this order."""
+        for variant in order:
+            yield variant
+            if self.takes(variant):
+                return
+
+    def outcome(self, order: Iterable[StoredVariant]) -> list[StoredVariant]:
+        return [variant for variant in self.reached(order) if self.takes(variant) is not False]
+
+    def picks(self, order: Sequence[StoredVariant]) -> list[StoredVariant]:
+        """All that dispatch might take, whichever rivals a table prefers."""
+        groups = {variant.rival_key for variant in self.reached(order)}
+        return [v for v in order if v.rival_key in groups and self.takes(v) is not False]
 
 
 def _gpus(family: Family) -> dict[str, list[Target]]:
@@ -42,32 +72,16 @@ def _gpus(family: Family) -> dict[str, list[Target]]:
     }
 
 
-def _picks(
-    variants: Sequence[StoredVariant], values: Values, device: Device
-) -> list[StoredVariant]:
-    picks, settled = [], False
-    for variant in variants:
-        if settled and variant.rival_key != variants[0].rival_key:
-            continue
-        try:
-            evaluate(variant, values, DescribedGpu(device))
-            settled = True
-        except Refusal:
-            continue
-        except CallError:
-            pass  # It depends on a fact such as the SM count, so it and the next are both needed.
-        picks.append(variant)
-    return picks
-
-
-def _cases_on(gpu: str, variants: Sequence[StoredVariant], values: Values) -> Iterator[_Case]:
+def _cases_on(
+    where: str, gpu: str, variants: Sequence[StoredVariant], values: Values
+) -> Iterator[_Case]:
     """Variants built for one model's SM count or cache size make that model a case of its own."""
     for facts in sorted({tuple(sorted(v.entry.assumes.items())) for v in variants}):
         model = dict(facts)
         usable = [v for v in variants if v.entry.assumes.items() <= model.items()]
         device = Device(gpu, sm_count=model.get("sm_count"), l2_bytes=model.get("l2_bytes"))
-        if picks := _picks(usable, values, device):
-            yield _Case(values, usable[0], usable, picks)
+        if (case := _Case(where, values, usable, device)).outcome(usable):
+            yield case
 
 
 def _cases(family: Family, call: RecordedCall, missed: dict[str, list[str]]) -> list[_Case]:
@@ -75,7 +89,11 @@ def _cases(family: Family, call: RecordedCall, missed: dict[str, list[str]]) -> 
     selection = complete(family, narrow(family, {}, call.select))
     gpus = _gpus(family)
     found = {
-        gpu: list(_cases_on(gpu, shortlist(family, selection, values, targets).variants, values))
+        gpu: list(
+            _cases_on(
+                call.where, gpu, shortlist(family, selection, values, targets).variants, values
+            )
+        )
         for gpu, targets in gpus.items()
     }
     if not any(found.values()):
@@ -89,40 +107,71 @@ def _cases(family: Family, call: RecordedCall, missed: dict[str, list[str]]) -> 
     return [case for cases in found.values() for case in cases]
 
 
-def _tuned_choice(
-    case: _Case, winners: Sequence[Winner]
-) -> tuple[list[StoredVariant], dict[str, int]]:
-    """The order in which a table tries the rivals, and the measured sizes that decide it."""
-    preferences = Preferences(winners)
-    point = {f: feature_value(case.values, *parse_feature(f)) for f in preferences.features}
-    nearest, _ = preferences.snap(point)
-    rivals = [variant for variant in case.picks if variant.rival_key == case.head.rival_key]
-    return sorted(rivals, key=lambda v: preferences.rank(v.hash, nearest)), nearest
+class _Model:
+    """What the shipped table does to one kernel's calls on one GPU model."""
+
+    def __init__(
+        self, table: ShippedTable, tuning: Tuning, kernel: str, gpu: str, cases: Sequence[_Case]
+    ) -> None:
+        self._whole = tuning.preferences(kernel, gpu)
+        self._listed = table.listed.get((kernel, gpu), [])
+        self.right = {
+            case: [variant for variant in case.shortlist if not tuning.rejection(variant, gpu)]
+            for case in cases
+        }
+
+    @functools.cached_property
+    def _winner_at(self) -> dict[tuple[str, int], str]:
+        return {size: e.variant for e in reversed(self._listed) for size in e.sizes.items()}
+
+    def _narrowed(self, whole: Preferences, hashes: Collection[str]) -> Preferences:
+        """The twin of `ShippedTable.narrowed`."""
+        series = [each for each in whole.timings.series if each.variant in hashes]
+        if len(series) == len(whole.timings.series):
+            return whole
+        if self._listed:
+            return Preferences(arrange(entry for entry in self._listed if entry.variant in hashes))
+        return Preferences(whole.timings._replace(series=series))
+
+    def lacking(self, kept: Collection[StoredVariant]) -> set[str]:
+        """The hashes of variants without which the table would choose differently."""
+        if (whole := self._whole) is None:
+            return set()
+        hashes = {variant.hash for variant in kept}
+        narrowed, lacking = self._narrowed(whole, hashes), set()
+        for case, right in self.right.items():
+            left = [variant for variant in right if variant in kept]
+            if narrowed is whole and left == right:
+                continue
+            nearest, _ = whole.snap(sizes_of(case.values))
+            order = whole.order(right, nearest)
+            snapped, _ = narrowed.snap(sizes_of(case.values))
+            if case.outcome(narrowed.order(left, snapped)) == case.outcome(order):
+                continue
+            # Calls snap to the sizes in the table, and an entry needs its winner.
+            needed = {self._winner_at[size] for size in nearest.items() if self._listed}
+            if needed <= hashes:
+                ranks = whole.ranks({variant.hash for variant in left}, nearest)
+                needed = {rank.winner for rank in ranks.values() if rank.winner}
+            if needed <= hashes:  # A variant that refuses still draws its better rivals forward.
+                needed = {variant.hash for variant in case.reached(right)}
+            lacking |= needed
+        return lacking
 
 
-def _needed(
-    family: Family, cases: Sequence[_Case], winners: Sequence[Winner]
-) -> set[StoredVariant]:
+def _needed(family: Family, cases: Sequence[_Case], models: Sequence[_Model]) -> set[StoredVariant]:
     """The picks, and the few other variants without which dispatch would choose differently."""
-    kept = {variant for case in cases for variant in case.picks}
-    by_hash = {variant.hash: variant for variant in family.variants()} if winners else {}
-    tables: dict[str, list[Winner]] = {}
-    for winner in winners:
-        tables.setdefault(winner.gpu, []).append(winner)
+    kept = {variant for case in cases for variant in case.picks(case.shortlist)}
+    for model in models:
+        kept.update(variant for case, right in model.right.items() for variant in case.picks(right))
+    by_hash: dict[str, list[StoredVariant]] = {}
+    for variant in family.variants() if models else ():
+        by_hash.setdefault(variant.hash, []).append(variant)
     count = 0
     while count != len(kept):
-        count, hashes = len(kept), {variant.hash for variant in kept}
-        for case in cases:
-            if next(v for v in case.shortlist if v in kept).rival_key != case.head.rival_key:
-                kept.add(case.head)
-            for table in tables.values():
-                order, nearest = _tuned_choice(case, table)
-                if order != _tuned_choice(case, [w for w in table if w.variant in hashes])[0]:
-                    # Calls snap to the sizes in the table, and an entry needs its variant.
-                    kept.update(
-                        by_hash[next(w.variant for w in table if size in w.sizes.items())]
-                        for size in nearest.items()
-                    )
+        count = len(kept)
+        for model in models:
+            kept.update(v for name in model.lacking(kept) for v in by_hash.get(name, ()))
     return kept
 
 
@@ -169,9 +218,16 @@ def needed_by_calls(
         raise CallError("\n".join([*uncovered[:_MISSES_TO_SHOW], summary]))
     for gpu, places in missed.items():
         warn(f"on {gpu}, no variant takes the calls at {listed(places, _MISSES_TO_SHOW)}")
-    winners = shipped_winners(store)
+    table = ShippedTable(store)
+    tuning = Tuning(table.timings, table.rejections)
+    known = dict.fromkeys([*table.tuned, *(rejection[:2] for rejection in table.rejections)])
     needed: dict[tuple[str, Target], set[int]] = {}
     for name, family in families.items():
-        for variant in _needed(family, cases[name], [w for w in winners if w.kernel == name]):
+        models = {g: _Model(table, tuning, name, g, cases[name]) for k, g in known if k == name}
+        for gpu, model in models.items():
+            if refused := [c.where for c, right in model.right.items() if not c.outcome(right)]:
+                where = listed(dict.fromkeys(refused), _MISSES_TO_SHOW)
+                warn(f"on {gpu}, tuning rejected the variants that take the calls at {where}")
+        for variant in _needed(family, cases[name], list(models.values())):
             needed.setdefault((name, variant.target), set()).add(variant.entry.order)
     return needed

@@ -15,7 +15,7 @@ from .search import Shortlist, features_of, shortlist
 from .selection import Selection, complete, is_selected, narrow
 
 if TYPE_CHECKING:
-    from .._formats.tuning_table import Preferences, PreferencesByGpu
+    from .preferences import Preferences, Tuning
 
 _SHORTLISTS_TO_KEEP = 256
 
@@ -23,21 +23,21 @@ _SHORTLISTS_TO_KEEP = 256
 class Dispatcher:
     """A kernel's variants, narrowed by a selection and ordered by a tuning table."""
 
-    def __init__(self, family: Family, selection: Selection, tuning: "PreferencesByGpu") -> None:
+    def __init__(self, family: Family, selection: Selection, tuning: "Tuning | None") -> None:
         self.family = family
         self.selection = selection
         self.pairs = pairs_to_check(family.interface)
-        self._tuning = tuning
+        self.tuning = tuning
         self._shortlists: dict[tuple[object, ...], Shortlist] = {}
 
     def narrowed(self, axes: Mapping[str, Any]) -> "Dispatcher":
-        return Dispatcher(self.family, narrow(self.family, self.selection, axes), self._tuning)
+        return Dispatcher(self.family, narrow(self.family, self.selection, axes), self.tuning)
 
     def variants(self) -> list[StoredVariant]:
         return [v for v in self.family.variants() if is_selected(self.selection, v)]
 
     def preferences(self, device: Device) -> "Preferences | None":
-        return self._tuning.get((self.family.name, device.name))
+        return self.tuning.preferences(self.family.name, device.name) if self.tuning else None
 
     def read(self, args: Sequence[Any], kwargs: Mapping[str, Any], defer: bool = False) -> Call:
         return Call(self.family.name, self.family.interface.arguments, args, kwargs, defer)
@@ -47,8 +47,7 @@ class Dispatcher:
         key = (gpu, *map(features_of, call.values.values()))
         if (found := self._shortlists.get(key)) is None:
             selection, targets = complete(family, self.selection), runnable_targets(family, gpu)
-            preferences = self.preferences(device)
-            found = shortlist(family, selection, call.values, targets, device, preferences)
+            found = shortlist(family, selection, call.values, targets, device, self.tuning)
             if len(self._shortlists) >= _SHORTLISTS_TO_KEEP:
                 self._shortlists.clear()
             self._shortlists[key] = found
@@ -67,9 +66,16 @@ class Dispatcher:
         family = self.family
         selection, targets = complete(family, self.selection), runnable_targets(family, gpu)
         untuned = shortlist(family, selection, call.values, targets, gpu.device).variants
-        if rejected := first_to_accept(untuned, call.values, gpu, encode):
+        choice = first_to_accept(untuned, call.values, gpu, encode)
+        if (
+            choice
+            and self.tuning
+            and (why := self.tuning.rejection(choice.variant, gpu.device.name))
+        ):
             raise CallError(
-                f"{family.name}: {rejected.variant} would take this call, but the tuning table "
-                "records that it gave a wrong result. Fix it or add another, and tune again."
+                f"{family.name}: {choice.variant} would take this call, but the tuning table "
+                f"records that it gave a wrong result{why.reason and f' ({why.reason})'}. Fix it "
+                "or add another, and tune again. If the rejection is mistaken, pass "
+                f"`--lift {choice.variant.hash[:12]}` to `cubinet tune` and `cubinet tuning`."
             )
         raise explain_miss(family, selection, call.values, targets, gpu, encode)

@@ -1,6 +1,6 @@
 """Searches the index for the variants that might take a call, and puts them in order."""
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from typing import TYPE_CHECKING, NamedTuple
 
 from .._arguments.tensor import Tensor, Value, Values
@@ -14,7 +14,7 @@ from .gpu import wrong_assumption
 from .selection import Selection, is_selected, may_hold
 
 if TYPE_CHECKING:
-    from .._formats.tuning_table import Preferences
+    from .preferences import Tuning
 
 
 class Shortlist(NamedTuple):
@@ -81,14 +81,20 @@ def in_dispatch_order(variants: Iterable[StoredVariant]) -> list[StoredVariant]:
     )
 
 
+def sizes_of(values: Values) -> Callable[[str], int]:
+    return lambda feature: feature_value(values, *parse_feature(feature))
+
+
 def shortlist(
     family: Family,
     selection: Selection,
     values: Values,
     targets: Sequence[Target],
     device: Device | None = None,
-    preferences: "Preferences | None" = None,
+    tuning: "Tuning | None" = None,
 ) -> Shortlist:
+    model = device.name if device else None
+    preferences = tuning.preferences(family.name, model) if tuning else None
     search = _Search(family, values, exact=preferences is not None)
     variants = [
         variant
@@ -98,15 +104,12 @@ def shortlist(
     ]
     if device:
         variants = [variant for variant in variants if not wrong_assumption(variant, device)]
+    if tuning:
+        variants = [variant for variant in variants if not tuning.rejection(variant, model)]
     variants = in_dispatch_order(variants)
-    if preferences and variants:
-        point = {f: feature_value(values, *parse_feature(f)) for f in preferences.features}
-        nearest, ranges = preferences.snap(point)
+    if preferences and len(variants) > 1:
+        nearest, ranges = preferences.snap(sizes_of(values))
         for feature, bounds in ranges.items():
             search.shrink(feature, *bounds)
-        # Only rivals were measured against each other.
-        measured = [v for v in variants if v.rival_key == variants[0].rival_key]
-        others = [v for v in variants if v.rival_key != variants[0].rival_key]
-        measured.sort(key=lambda variant: preferences.rank(variant.hash, nearest))
-        variants = [v for v in measured + others if v.hash not in preferences.rejected]
+        variants = preferences.order(variants, nearest)
     return Shortlist(variants, search.cell)

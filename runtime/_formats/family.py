@@ -65,6 +65,9 @@ class StoredVariant:
                     require(kinds.get(rule.name) in allowed, "the kernel's arguments", rule.name)
         return plan
 
+    def read_plan(self) -> Plan:
+        return self.plan
+
     def read_cubin(self) -> bytes:
         image = self.family.store.read("cubins", self.entry.cubin)
         with self.family.store.blaming("cubins", self.entry.cubin):
@@ -159,7 +162,11 @@ class Family:
 
 def bundle_files(store: Store) -> dict[str, tuple[str, str]]:
     """Every content-addressed file that the manifest leads to: its path, then folder and hash."""
-    found = [("tuning", store.manifest.tuning)] if store.manifest.tuning else []
+    found: list[tuple[str, str]] = []
+    if store.manifest.tuning:
+        from .shipped_table import ShippedTable
+
+        found += [("tuning", page) for page in ShippedTable(store).pages()]
 
     def note(branch: Branch) -> bool:
         found.append(("index", branch.page))

@@ -1,5 +1,7 @@
 """The hash that names a variant in tuning tables."""
 
+from collections.abc import Callable
+
 from .index import Entry
 from .plan import Plan, Program
 from .schema import to_json
@@ -26,3 +28,8 @@ def hash_of_files(entry: Entry) -> str:
 
 def variant_hash(entry: Entry) -> str:
     return entry.hash or hash_of_files(entry)
+
+
+def lasting_hash(entry: Entry, plan: Callable[[], Plan]) -> str:
+    """The hash that a rebuild of the variant has. Format 1 does not store it."""
+    return entry.hash or hash_of_behaviour(plan(), entry.cubin)

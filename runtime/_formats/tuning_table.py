@@ -1,21 +1,24 @@
-"""Tuning tables: which variant was fastest, on which GPU model, at which sizes."""
+"""Tuning tables: which variant was fastest and which were wrong, on which GPU model."""
 
-import bisect
+import contextlib
 import itertools
-import math
+import json
+import operator
 import os
-from collections.abc import Callable, Iterable, Mapping, Sequence
+from collections.abc import Iterable, Sequence
 from pathlib import Path
 from typing import Any, NamedTuple
 
 from .._errors import BundleError
 from . import schema
 from .hashing import hash_of_files, variant_hash
-from .index import Box, Entry, parse_feature
+from .index import Entry, parse_feature
 from .schema import INT64_MAX, INT64_MIN
-from .store import Store, blaming, check_format, read_file
+from .store import blaming, check_format, read_file
 
-TABLE_FORMAT = 1
+TABLE_FORMAT = 2
+MAX_ENTRIES = 1 << 20
+_MAX_FILE_BYTES = 1 << 30  # outside a bundle, where a table is one file however large
 
 
 class Winner(NamedTuple):
@@ -26,12 +29,33 @@ class Winner(NamedTuple):
     microseconds: dict[str, float]  # by variant hash, for each that ran; infinite if it was wrong
 
 
+class Rejection(NamedTuple):
+    kernel: str
+    gpu: str
+    variant: str
+    reason: str = ""
+
+
+class Section(NamedTuple):
+    """Where a large shipped table keeps one kernel's entries for one GPU model."""
+
+    kernel: str
+    gpu: str
+    page: str
+
+
 class Table(NamedTuple):
-    format: int
-    entries: tuple[Winner, ...]
+    entries: tuple[Winner, ...] = ()
+    rejected: tuple[Rejection, ...] = ()
+    sections: tuple[Section, ...] = ()
+
+    @property
+    def format(self) -> int:
+        """The oldest that can hold it, so that a table which needs nothing new keeps its bytes."""
+        return TABLE_FORMAT if self.rejected or self.sections else 1
 
 
-def _feature(data: Any) -> str:
+def read_feature(data: Any) -> str:
     parse_feature(schema.text(data))
     return str(data)
 
@@ -39,34 +63,110 @@ def _feature(data: Any) -> str:
 _winner = schema.record(
     Winner,
     **dict.fromkeys(("kernel", "gpu", "variant"), schema.text),
-    sizes=schema.mapping_of(schema.integer(INT64_MIN), _feature),
+    sizes=schema.mapping_of(schema.integer(INT64_MIN), read_feature),
     microseconds=schema.mapping_of(schema.number),
 )
-_table = schema.record(Table, format=schema.integer(), entries=schema.list_of(_winner, 1 << 20))
+
+
+def _winners_in_bulk(data: list[Any]) -> tuple[Winner, ...]:
+    """Checks whole columns, and each distinct name once, so that no Python runs for an entry."""
+    chain = itertools.chain.from_iterable
+    schema.require(set(map(dict.__len__, data)) == {len(Winner._fields)}, "entries", None)
+    columns = [list(map(operator.itemgetter(key), data)) for key in Winner._fields]
+    *names, sizes, times = columns
+    numbers, values = list(chain(map(dict.values, sizes))), list(chain(map(dict.values, times)))
+    for name in set(chain((*names, *times))):
+        schema.text(name)
+    for feature in set(chain(sizes)):
+        read_feature(feature)
+    in_range = min(numbers, default=0) >= INT64_MIN and max(numbers, default=0) <= INT64_MAX
+    schema.require(in_range and set(map(type, numbers)) <= {int}, "sizes", None)
+    if set(map(type, values)) - {float}:
+        columns[-1] = [
+            {name: t if type(t) is float else schema.number(t) for name, t in each.items()}
+            for each in times
+        ]
+    return tuple(map(tuple.__new__, itertools.repeat(Winner), zip(*columns, strict=True)))
+
+
+def _winners(data: Any) -> tuple[Winner, ...]:
+    if type(data) is list and len(data) <= MAX_ENTRIES:
+        with contextlib.suppress(schema.Malformed, TypeError, KeyError):
+            return _winners_in_bulk(data)
+    return schema.list_of(_winner, MAX_ENTRIES)(data)  # This one says where the fault is.
+
+
+_rejection = schema.record(
+    Rejection,
+    **dict.fromkeys(("kernel", "gpu", "variant"), schema.text),
+    reason=schema.Added(schema.text),
+)
+_section = schema.record(Section, kernel=schema.text, gpu=schema.text, page=schema.sha256)
+_table = schema.record(
+    lambda format, **fields: Table(**fields),
+    format=schema.integer(),
+    entries=_winners,
+    rejected=schema.Added(schema.list_of(_rejection, MAX_ENTRIES)),
+    sections=schema.Added(schema.list_of(_section, MAX_ENTRIES)),
+)
 
 
 def read_table(data: Any) -> Table:
     check_format(data, "The tuning table", TABLE_FORMAT)
-    return _table(data)
+    table: Table = _table(data)
+    schema.require(not (table.entries and table.sections), "entries or sections", "both")
+    return table
 
 
-def encode_table(entries: Iterable[Winner]) -> bytes:
-    """One entry to a line, so that a table under version control diffs well."""
-    lines = b",\n".join(schema.to_json(entry) for entry in entries)
-    return b'{"format":%d,"entries":[\n%b\n]}\n' % (TABLE_FORMAT, lines)
+def load_table(path: str | os.PathLike[str]) -> Table:
+    remedy = "`cubinet tune` writes one."
+    try:
+        content = read_file(Path(path), _MAX_FILE_BYTES)
+    except (OSError, TypeError, ValueError) as error:
+        reason = getattr(error, "strerror", error)
+        raise BundleError(f"Cannot read the tuning table {path}: {reason}. {remedy}") from None
+    with blaming(path, remedy):
+        table = read_table(schema.parse_json(content))
+    if table.sections:
+        raise BundleError(
+            f"{path}: expected a whole tuning table, found the first page of one that a bundle "
+            "ships. Name the file that `cubinet tune` wrote."
+        )
+    return table
 
 
-def narrow_table(content: bytes, keep: Callable[[Winner], bool]) -> bytes | None:
-    """The same bytes if every entry stays, so that the digest does; None if none stays."""
-    table = read_table(schema.parse_json(content))
-    entries = tuple(filter(keep, table.entries))
-    if len(entries) == len(table.entries):
-        return content
-    return schema.to_json(table._replace(entries=entries)) if entries else None
+_to_text = json.JSONEncoder(separators=(",", ":")).encode
+
+
+def encode_entry(entry: Winner) -> bytes:
+    """What `schema.to_json` gives, several times sooner."""
+    text = _to_text(entry._asdict())
+    return schema.to_json(entry) if "Infinity" in text or "NaN" in text else text.encode()
+
+
+def encode_table(
+    entries: Iterable[Winner],
+    rejected: Iterable[Rejection] = (),
+    sections: Iterable[Section] = (),
+    newline: bytes = b"\n",
+) -> bytes:
+    """One record to a line, so that a table under version control diffs well."""
+    table = Table(tuple(entries), tuple(rejected), tuple(sections))
+    lists = {
+        b"rejected": list(map(schema.to_json, table.rejected)),
+        b"sections": list(map(schema.to_json, table.sections)),
+        b"entries": list(map(encode_entry, table.entries)),
+    }
+    body = b",".join(
+        b'"%b":[%b%b%b]' % (key, newline, (b"," + newline).join(lines), newline)
+        for key, lines in lists.items()
+        if lines or key == b"entries"
+    )
+    return b'{"format":%d,%b}%b' % (table.format, body, newline)
 
 
 def fresh_and_stale(
-    winners: Iterable[Winner], variants: Iterable[tuple[str, Entry]]
+    winners: Sequence[Winner], variants: Iterable[tuple[str, Entry]]
 ) -> tuple[list[Winner], list[Winner]]:
     """Splits entries by whether their winner is among `variants`: (kernel, entry) pairs.
 
@@ -77,93 +177,16 @@ def fresh_and_stale(
         for kernel, entry in variants
         for name in (variant_hash(entry), hash_of_files(entry))
     }
-    fresh, stale = [], []
+    outdated = {name for (_, name), now in current.items() if name != now}
+    fresh: list[Winner] = []
+    stale: list[Winner] = []
     for winner in winners:
-        times: dict[str, float] = {}
-        for name, time in winner.microseconds.items():
-            name = current.get((winner.kernel, name), name)
-            times[name] = max(time, times.get(name, time))  # Two may become one: wrong stays wrong.
-        if variant := current.get((winner.kernel, winner.variant)):
-            fresh.append(winner._replace(variant=variant, microseconds=times))
-        else:
-            stale.append(winner._replace(microseconds=times))
+        variant = current.get((winner.kernel, winner.variant))
+        if winner.variant in outdated or not outdated.isdisjoint(winner.microseconds):
+            times: dict[str, float] = {}
+            for name, time in winner.microseconds.items():
+                name = current.get((winner.kernel, name), name)
+                times[name] = max(time, times.get(name, time))  # Of two names, the worse counts.
+            winner = winner._replace(variant=variant or winner.variant, microseconds=times)
+        (fresh if variant else stale).append(winner)
     return fresh, stale
-
-
-def shipped_winners(store: Store) -> tuple[Winner, ...]:
-    digest = store.manifest.tuning
-    return store.parse("tuning", digest, read_table).entries if digest else ()
-
-
-def load_table(path: str | os.PathLike[str]) -> Table:
-    remedy = "`cubinet tune` writes one."
-    try:
-        content = read_file(Path(path))
-    except (OSError, TypeError, ValueError) as error:
-        reason = getattr(error, "strerror", error)
-        raise BundleError(f"Cannot read the tuning table {path}: {reason}. {remedy}") from None
-    with blaming(path, remedy):
-        return read_table(schema.parse_json(content))
-
-
-class Preferences:
-    """One kernel's entries for one GPU model. A call follows those nearest it in log scale."""
-
-    def __init__(self, winners: Iterable[Winner], stale: Iterable[Winner] = ()) -> None:
-        self._timed: dict[str, list[tuple[dict[str, int], float]]] = {}
-        sizes: dict[str, set[int]] = {}
-        winners = list(winners)
-        for winner in winners:
-            for variant, time in {**winner.microseconds, winner.variant: -math.inf}.items():
-                self._timed.setdefault(variant, []).append((winner.sizes, time))
-            for feature, size in winner.sizes.items():
-                sizes.setdefault(feature, set()).add(size)
-        # A variant that gave a wrong result still does, whatever became of the winner.
-        self.rejected = {
-            variant
-            for winner in (*winners, *stale)
-            for variant, time in winner.microseconds.items()
-            if time == math.inf
-        }
-        self._grid = {feature: sorted(values) for feature, values in sizes.items()}
-        self.features = list(self._grid)
-
-    def snap(self, point: Mapping[str, int]) -> tuple[dict[str, int], Box]:
-        """The measured sizes nearest the call's, and the ranges of sizes that snap to them."""
-        nearest, ranges = {}, {}
-        for feature, sizes in self._grid.items():
-            borders = [
-                math.isqrt(low * high) if low > 0 else (low + high) // 2
-                for low, high in itertools.pairwise(sizes)
-            ]
-            index = bisect.bisect_left(borders, point[feature])
-            nearest[feature] = sizes[index]
-            limits = [INT64_MIN - 1, *borders, INT64_MAX]
-            ranges[feature] = (limits[index] + 1, limits[index + 1])
-        return nearest, ranges
-
-    def rank(self, variant: str, nearest: Mapping[str, int]) -> tuple[float, float]:
-        """How far from these sizes it was measured, and then how it fared there. Low is good."""
-        timed = () if variant in self.rejected else self._timed.get(variant, ())
-        return min(
-            (
-                (sum(abs(_scale(n) - _scale(nearest[key])) for key, n in sizes.items()), time)
-                for sizes, time in timed
-            ),
-            default=(math.inf, variant in self.rejected),
-        )
-
-
-PreferencesByGpu = Mapping[tuple[str, str | None], Preferences]  # (kernel, the GPU's name)
-
-
-def group_preferences(fresh: Sequence[Winner], stale: Sequence[Winner] = ()) -> PreferencesByGpu:
-    groups: dict[tuple[str, str], tuple[list[Winner], list[Winner]]] = {}
-    for side, winners in enumerate((fresh, stale)):
-        for winner in winners:
-            groups.setdefault((winner.kernel, winner.gpu), ([], []))[side].append(winner)
-    return {key: Preferences(*group) for key, group in groups.items()}
-
-
-def _scale(size: int) -> float:
-    return math.log(size) if size > 0 else -math.log(2 - size)

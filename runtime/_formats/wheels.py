@@ -7,9 +7,9 @@ imported, and no two wheels share a folder, so each can be installed and removed
 import os
 import re
 import sys
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from .._errors import BundleError, did_you_mean, listed
 from . import schema
@@ -18,12 +18,13 @@ from .store import (
     ComposedStore,
     Manifest,
     Store,
-    content_hash,
     encode_manifest,
-    file_name,
     open_store,
+    read_file,
 )
-from .tuning_table import TABLE_FORMAT, Table, narrow_table, read_table, shipped_winners
+
+if TYPE_CHECKING:
+    from .tuning_table import Table
 
 SUFFIX = ".cubinet"
 # The table before it was split by target. It gives the order in which to join the shares.
@@ -59,20 +60,23 @@ def _is_closed(folder: Path) -> bool:
     return os.path.isdir(folder) and not os.access(folder, os.X_OK)
 
 
-def _join_tables(stores: Sequence[Store]) -> bytes | None:
-    winners = {schema.to_json(w): w for store in stores for w in shipped_winners(store)}
-    if not winners:
-        return None
+def _whole_tables(stores: Sequence[Store]) -> Iterator[tuple[bytes, "Table"]]:
+    from .tuning_table import read_table
+
     for store in stores:
         try:
-            whole = (store.roots[0] / WHOLE_TABLE).read_bytes()
-            if content := narrow_table(whole, lambda winner: schema.to_json(winner) in winners):
-                entries = read_table(schema.parse_json(content)).entries
-                if set(map(schema.to_json, entries)) == winners.keys():
-                    return content
+            content = read_file(store.roots[0] / WHOLE_TABLE)
+            yield content, read_table(schema.parse_json(content))
         except (OSError, BundleError, schema.Malformed):
             continue  # Only the order is lost; the entries come from checked files.
-    return schema.to_json(Table(TABLE_FORMAT, tuple(winners.values())))
+
+
+def _join_tables(stores: Sequence[Store]) -> tuple[str | None, dict[str, bytes]]:
+    if not any(store.manifest.tuning for store in stores):
+        return None, {}
+    from .shipped_table import join_tables
+
+    return join_tables(stores, _whole_tables(stores))
 
 
 def _join_kernels(name: str, stores: Sequence[Store]) -> dict[str, dict[str, Any]]:
@@ -125,9 +129,7 @@ def open_package(name: str) -> Store:
     stores = [open_store(folder) for folder in _folders_of(name)]
     if len(stores) == 1:
         return stores[0]
-    table = _join_tables(stores)
-    tuning = content_hash(table) if table else None
+    tuning, own = _join_tables(stores)
     newest = max(store.manifest.format for store in stores)
     manifest = Manifest(newest, _join_kernels(name, stores), tuning, _join_provenance(stores))
-    own = {file_name("tuning", tuning): table} if tuning and table else {}
     return ComposedStore([store.roots[0] for store in stores], encode_manifest(manifest), own)

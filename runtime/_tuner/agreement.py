@@ -3,7 +3,7 @@
 import itertools
 import math
 import operator
-from collections.abc import Iterator, Sequence
+from collections.abc import Collection, Iterator, Sequence
 from typing import NamedTuple
 
 from .._formats.dtypes import DTYPES
@@ -107,7 +107,13 @@ def _has_a_number(outputs: Outputs) -> bool:
 class Vote:
     """Sorts variants into camps that agree, keeping one set of outputs for each camp."""
 
-    def __init__(self, tolerance: Tolerance, expected: Outputs | None) -> None:
+    def __init__(
+        self,
+        tolerance: Tolerance,
+        expected: Outputs | None,
+        suspects: Collection[StoredVariant] = (),
+    ) -> None:
+        self._suspects = suspects  # Rejected before, they can break a tie but outvote nobody.
         self._tolerance = tolerance
         self._trusted = expected is not None
         self._camps: list[tuple[Outputs, list[StoredVariant]]] = (
@@ -125,9 +131,12 @@ class Vote:
         """The largest camp, unless another is as large or has fewer NaNs to its name."""
         if self._trusted or len(self._camps) == 1:
             return 0
-        ranks = [(len(members), -_count_nans(outputs)) for outputs, members in self._camps]
+        ranks = [
+            (sum(v not in self._suspects for v in members), len(members), -_count_nans(outputs))
+            for outputs, members in self._camps
+        ]
         best = max(ranks)
-        decided = ranks.count(best) == 1 and best[1] == max(nans for _, nans in ranks)
+        decided = ranks.count(best) == 1 and best[-1] == max(rank[-1] for rank in ranks)
         return ranks.index(best) if decided else None
 
     def verdict(self) -> Verdict:

@@ -65,15 +65,23 @@ def from_sizes(
     return cases
 
 
+def _chosen(kernel: Dispatcher, call: Call, context: Context) -> StoredVariant:
+    """A call that only rejected variants take is still measured, so that one can be cleared."""
+    try:
+        return kernel.decide(call, context).variant
+    except CallError:
+        return Dispatcher(kernel.family, kernel.selection, None).decide(call, context).variant
+
+
 def _rivals_for(kernel: Dispatcher, call: Call, context: Context) -> list[StoredVariant]:
-    chosen = kernel.decide(call, context).variant
+    chosen = _chosen(kernel, call, context)
     check_memory(kernel.family.name, call.values, kernel.family.leaf_kinds)
     return _groups(kernel, context)[chosen.rival_key]
 
 
 def from_record(kernel: Dispatcher, args: Mapping[str, Any], context: Context) -> Case:
     call = kernel.read((), args)
-    _refuse_indices([kernel.decide(call, context).variant])
+    _refuse_indices([_chosen(kernel, call, context)])
     return Case(context, _rivals_for(kernel, call, context), call.values, True)
 
 

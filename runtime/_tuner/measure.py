@@ -3,12 +3,12 @@
 import math
 import warnings
 from collections.abc import Callable, Iterable
-from typing import NamedTuple
+from typing import NamedTuple, Protocol
 
 from .._dispatch.evaluation import evaluate
 from .._errors import CallError, Refusal
 from .._formats.family import StoredVariant
-from .agreement import Tolerance
+from .agreement import Tolerance, Verdict
 from .sizes import features_of
 from .trial import Case, run_trial, takes
 
@@ -25,6 +25,13 @@ class Measurement(NamedTuple):
     microseconds: dict[StoredVariant, float]
     rejected: dict[StoredVariant, str]
     problem: str  # why the call could not be judged; usually empty
+    barred: tuple[StoredVariant, ...] = ()  # right at these sizes, but rejected at others
+
+
+class Rejections(Protocol):
+    def is_rejected(self, variant: StoredVariant, gpu: str) -> bool: ...
+
+    def reject(self, result: Measurement) -> None: ...
 
 
 def check_tolerance(rtol: object, atol: object) -> Tolerance:
@@ -49,7 +56,9 @@ def _why_idle(case: Case) -> str:
     return "it launches nothing"
 
 
-def _measure(case: Case, tolerance: Tolerance, pdl: bool) -> Measurement | None:
+def _measure(
+    case: Case, tolerance: Tolerance, pdl: bool, rejections: Rejections
+) -> Measurement | None:
     context = case.context
     rivals = [variant for variant in case.rivals if takes(variant, case.values, context)]
     sizes = features_of((rivals or case.rivals)[0].plan.signature, case.values)
@@ -57,7 +66,12 @@ def _measure(case: Case, tolerance: Tolerance, pdl: bool) -> Measurement | None:
     if not rivals:
         warnings.warn(f"{describe(result)} is left out: {_why_idle(case)}.", RuntimeWarning, 4)
         return None
-    verdict, times = run_trial(case._replace(rivals=rivals), tolerance, pdl)
+
+    def judged(verdict: Verdict) -> None:
+        rejections.reject(result._replace(rejected=verdict.rejected))
+
+    suspects = {variant for variant in rivals if rejections.is_rejected(variant, result.gpu)}
+    verdict, times = run_trial(case._replace(rivals=rivals), tolerance, pdl, suspects, judged)
     return result._replace(microseconds=times, rejected=verdict.rejected, problem=verdict.problem)
 
 
@@ -65,20 +79,21 @@ def measure_cases(
     cases: Iterable[Case],
     tolerance: Tolerance,
     pdl: bool,
+    rejections: Rejections,
     progress: Callable[[str], None] = lambda text: None,
 ) -> list[Measurement]:
     results = []
     for case in cases:
-        if result := _measure(case, tolerance, pdl):
+        if result := _measure(case, tolerance, pdl, rejections):
             results.append(result)
             progress(f"measured {describe(result)}")
-    wrong = {variant for result in results for variant in result.rejected}
     for index, result in enumerate(results):
         # Wrong at one size, it may be wrong at any size that would follow this entry.
-        times = {v: time for v, time in result.microseconds.items() if v not in wrong}
+        barred = tuple(v for v in result.microseconds if rejections.is_rejected(v, result.gpu))
+        times = {v: time for v, time in result.microseconds.items() if v not in barred}
         fastest = min(times.values(), default=0.0)
         winner = next((v for v, time in times.items() if time <= fastest * _TIE), None)
-        results[index] = result._replace(winner=winner)
+        results[index] = result._replace(winner=winner, barred=barred)
     return results
 
 

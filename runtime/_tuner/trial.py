@@ -2,7 +2,7 @@
 
 import functools
 import statistics
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Collection, Mapping, Sequence
 from typing import NamedTuple
 
 from .._arguments.tensor import Tensor, Value
@@ -67,9 +67,9 @@ class _Trial:
             outputs[leaf] = Elements(tensor.dtype, gather(tensor, span, order))
         return outputs
 
-    def compare(self, tolerance: Tolerance) -> Verdict:
+    def compare(self, tolerance: Tolerance, suspects: Collection[StoredVariant]) -> Verdict:
         gpu, expected = self._gpu, self._case.expected
-        vote = Vote(tolerance, self._read(expected) if expected else None)
+        vote = Vote(tolerance, self._read(expected) if expected else None, suspects)
         failed = {}
         for variant in self._case.rivals:
             gpu.context.load(variant)
@@ -107,9 +107,15 @@ class _Trial:
 
 
 def run_trial(
-    case: Case, tolerance: Tolerance, pdl: bool
+    case: Case,
+    tolerance: Tolerance,
+    pdl: bool,
+    suspects: Collection[StoredVariant],
+    judged: Callable[[Verdict], None],
 ) -> tuple[Verdict, dict[StoredVariant, float]]:
+    """`judged` hears the verdict before the timing, which may fail."""
     with open_resources(case.context) as gpu:
         trial = _Trial(gpu, case, pdl)
-        verdict = trial.compare(tolerance)
+        verdict = trial.compare(tolerance, suspects)
+        judged(verdict)
         return verdict, trial.time(verdict.accepted) if verdict.accepted else {}

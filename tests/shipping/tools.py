@@ -11,8 +11,9 @@ from pathlib import Path
 import pytest
 
 import runtime
-from builder._bundle.contents import Contents, read_contents
+from builder._bundle.contents import Contents, TableFiles, read_contents
 from builder._bundle.publish import publish
+from runtime._formats.store import content_hash, file_name
 from tests.support.commands import ROOT, run_builder
 
 SPECS = ROOT / "tests/shipping/specs"
@@ -71,6 +72,13 @@ def with_table(bundle, folder, wins):
             }
         )
     table = json.dumps({"format": 1, "entries": entries}, indent=1).encode()
+    return with_table_file(bundle, folder, table)
+
+
+def with_table_file(bundle, folder, content):
+    """A copy that ships these very bytes, as a release that wrote format 1 did at any size."""
+    digest = content_hash(content)
+    table = TableFiles(digest, {file_name("tuning", digest): lambda: content})
     publish(folder, lambda: Contents(read_contents(bundle).parts, table))
     return folder
 

@@ -113,7 +113,7 @@ def test_an_index_kernel_is_tuned_on_supplied_inputs(tune, probe_bundle, tmp_pat
     [
         ("--only gather --size n=4 --size rows=4", 1, "never tuned on random data"),
         ("--only gather --inputs inputs.py:inputs", 1, "Give both rtol and atol"),
-        ("--only gather --inputs inputs.py:mistaken --rtol 0 --atol 0", 1, "expected 6, got 5"),
+        ("--only accumulate --size n=1 --lift abc", 2, "fits 0. There are none"),
         ("--only gather --inputs inputs.py:broken", 1, "inputs.py:13: ZeroDivisionError"),
         ("--only gather --inputs inputs.py:shapeless", 1, "a dict of arguments by name"),
         ("--only gather --inputs inputs.py:absent", 2, "defines no function 'absent'"),
@@ -134,6 +134,20 @@ def test_what_cannot_be_tuned_is_explained(tune, tmp_path, flags, status, words)
     result = tune(flags, status)
     assert words in result.stdout + result.stderr
     assert [path.name for path in tmp_path.iterdir()] == ["inputs.py"]
+
+
+def test_rejections_from_mistaken_expectations_hold_until_they_are_lifted(
+    tune, probe_bundle, tmp_path
+):
+    flags = "--only gather --rtol 0 --atol 0 --inputs inputs.py:"
+    assert "expected 6, got 5" in tune(flags + "mistaken", status=1).stdout
+    assert tune(flags + "inputs", status=1).stdout.count("right here, but was rejected") == 2
+    assert entries(tmp_path) == []
+    quick, slow = hashes(probe_bundle, "gather")["0"], hashes(probe_bundle, "gather")["40000"]
+    tune(flags + f"inputs --lift {slow[:12]}")
+    table = json.loads((tmp_path / "tuning.json").read_text())
+    assert [entry["variant"] for entry in table["entries"]] == [slow]
+    assert [rejection["variant"] for rejection in table["rejected"]] == [quick]
 
 
 def test_the_python_entry_leaves_aliased_inputs_alone(simulator, probe_bundle, tmp_path):

@@ -1,12 +1,16 @@
 """What a large, synthetic bundle costs: opening it, and choosing among its variants.
 
-python benchmarks/dispatch.py [--bundles build/gpu]
+python benchmarks/dispatch.py [--bundles build/gpu] [--tables]
 """
 
 import argparse
+import contextlib
+import io
+import json
 import random
 import sys
 import tempfile
+import timeit
 from pathlib import Path
 
 sys.path.insert(0, str(Path(__file__).parent.parent))
@@ -14,11 +18,14 @@ sys.path.insert(0, str(Path(__file__).parent.parent))
 import torch
 
 import runtime
-from benchmarks.synthetic import HIDDEN, write_synthetic
+from benchmarks.synthetic import HIDDEN, TUNED_GPU, write_synthetic, write_table
 from benchmarks.timing import Batch, batch_of, microseconds_per_call, verdict
+from builder._commands import main as builder
 
 VARIANTS = 1000
 CALLS = 250
+TABLES = (1000, 10_000, 100_000)
+RECORDED_CALLS = 100
 SHAPES = {
     "10 variants": (1, 10),
     "1 kernel of 25,000": (1, 25_000),
@@ -74,15 +81,61 @@ def measure_choosing(source: Path, scratch: Path, rounds: int) -> None:
     print(f"  difference     {verdict(times['many'] - times['one'], 0.15)}")
 
 
+def _run_builder(*arguments: object) -> None:
+    with contextlib.redirect_stdout(io.StringIO()):
+        if status := builder(list(map(str, arguments))):
+            sys.exit(status)
+
+
+def _table_seconds(source: Path, folder: Path, entries: int, calls: Path) -> list[float]:
+    table, tuned = write_table(source, folder / "table.json", entries), folder / "tuned"
+    _run_builder("tuning", source, table, "--out", tuned)
+    sizes = iter(range(777, 1000))
+
+    def decide(kernel: runtime.Kernel) -> None:
+        shapes = ((rows := next(sizes), HIDDEN), (HIDDEN,), (rows, HIDDEN))
+        tensors = (runtime.Tensor(n << 40, "bf16", shape) for n, shape in enumerate(shapes, 1))
+        kernel.explain(*tensors, device=runtime.Device("sm_90", name=TUNED_GPU))
+
+    decide(loaded := runtime.load(tuned)["rmsnorm"])
+    pack = ("pack", tuned, "--calls", calls, "--format=tar", "--out", folder / "subset.tar")
+    cases = (
+        lambda: decide(runtime.load(tuned)["rmsnorm"]),
+        lambda: decide(runtime.load(source, tuning=table)["rmsnorm"]),
+        lambda: decide(loaded),
+        lambda: _run_builder(*pack, "--target=sm_90a"),
+    )
+    return [min(timeit.repeat(case, "gc.enable()", repeat=3, number=1)) for case in cases]
+
+
+def measure_tables(source: Path, scratch: Path) -> None:
+    """`explain` decides as a call does, and needs no GPU."""
+    with (calls := scratch / "calls.jsonl").open("w") as file:
+        for rows in random.Random(0).sample(range(1, TABLES[0]), RECORDED_CALLS):
+            shapes = {"x": [rows, HIDDEN], "weight": [HIDDEN], "out": [rows, HIDDEN]}
+            args = {name: {"dtype": "bf16", "shape": shape} for name, shape in shapes.items()}
+            print(json.dumps({"kernel": "rmsnorm", "args": args}), file=file)
+    print("\nWith a tuning table (ms). The first two columns are `load` and a first call.")
+    columns = ("entries", "shipped", "tuning=", "a new size", "pack --calls")
+    print("".join(f"{title:>14}" for title in columns))
+    for entries in TABLES:
+        (folder := scratch / f"table of {entries}").mkdir()
+        times = _table_seconds(source, folder, entries, calls)
+        print(f"{entries:14,}" + "".join(f"{seconds * 1000:14.1f}" for seconds in times))
+
+
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--bundles", type=Path, default=Path("build/gpu"))
     parser.add_argument("--rounds", type=int, default=101)
+    parser.add_argument("--tables", action="store_true", help="only the part that needs no GPU")
     args = parser.parse_args()
-    print(f"{torch.cuda.get_device_name()}, torch {torch.__version__}")
     with tempfile.TemporaryDirectory() as scratch:
-        for measure in (measure_opening, measure_choosing):
-            measure(args.bundles / "shipped", Path(scratch), args.rounds)
+        if not args.tables:
+            print(f"{torch.cuda.get_device_name()}, torch {torch.__version__}")
+            for measure in (measure_opening, measure_choosing):
+                measure(args.bundles / "shipped", Path(scratch), args.rounds)
+        measure_tables(args.bundles / "shipped", Path(scratch))
 
 
 if __name__ == "__main__":

@@ -1,16 +1,20 @@
 """Bundles of any size, made from one real variant by giving each copy its own range of a dim."""
 
+import random
 from dataclasses import replace
 from pathlib import Path
 
+import runtime
 from builder._bundle.contents import Contents, Part, read_contents
 from runtime._formats.index import Axis
 from runtime._formats.plan import read_plan
 from runtime._formats.schema import parse_json, to_json
 from runtime._formats.store import content_hash
+from runtime._formats.tuning_table import Winner, encode_table
 
 DIM, FEATURES = "m", ("x.shape[0]", "out.shape[0]")
 HIDDEN = 2048
+TUNED_GPU = "Synthetic H100"
 _PARAMS = {"dtype": "bf16", "hidden": HIDDEN, "fused": False, "early_weight": False, "threads": 256}
 _LOW, _HIGH = 1234567, 7654321
 
@@ -45,3 +49,17 @@ def write_synthetic(source: Path, out: Path, kernels: int, variants: int, rows: 
         (out / name).parent.mkdir(parents=True, exist_ok=True)
         (out / name).write_bytes(read())
     return out
+
+
+def write_table(source: Path, path: Path, entries: int) -> Path:
+    """Random times for the rivals of the real rmsnorm, at each number of rows from 1."""
+    axes = {axis: value for axis, value in _PARAMS.items() if axis != "threads"}
+    variants = runtime.load(source)["rmsnorm"].select(**axes).variants
+    rivals = [variant.hash for variant in variants if variant.target == "sm_90a"]
+    generator, winners = random.Random(0), []
+    for rows in range(1, entries + 1):
+        times = {rival: round(generator.uniform(2, 9), 3) for rival in rivals}
+        best = min(times, key=times.__getitem__)
+        winners.append(Winner("rmsnorm", TUNED_GPU, best, {FEATURES[0]: rows}, times))
+    path.write_bytes(encode_table(winners))
+    return path

@@ -52,27 +52,27 @@ _Row = tuple[tuple[int, ...], Winner]
 class _Rows:
     """A node in memory. It is split only when a search enters it."""
 
-    def __init__(self, rows: list[_Row]) -> None:
-        self._rows = rows
-        self._sizes = list(zip(*map(operator.itemgetter(0), rows), strict=True))
+    def __init__(self, rows: list[_Row], rivals: Sequence[str]) -> None:
+        self._rows, self._rivals = rows, rivals
+        self.sizes = list(zip(*map(operator.itemgetter(0), rows), strict=True))
         self.entries = len(rows)
-        self.box: Sequence[Sequence[int]] = [(min(sizes), max(sizes)) for sizes in self._sizes]
+        self.box: Sequence[Sequence[int]] = [(min(sizes), max(sizes)) for sizes in self.sizes]
 
     @functools.cached_property
     def _children(self) -> Sequence[Node]:
         rows = self._rows
         if widths := [log_scale(high) - log_scale(low) for low, high in self.box]:
-            widest = self._sizes[widths.index(max(widths))]
+            widest = self.sizes[widths.index(max(widths))]
             rows = [rows[n] for n in sorted(range(len(rows)), key=widest.__getitem__)]
         step = max(-(-len(rows) // BRANCHES), LEAF_ENTRIES)
-        return [_Rows(rows[start : start + step]) for start in range(0, len(rows), step)]
+        return [_Rows(rows[at : at + step], self._rivals) for at in range(0, len(rows), step)]
 
     def children(self) -> Sequence[Node]:
         return self._children
 
     def leaf(self) -> Leaf:
-        times = (entry.microseconds.values() for _, entry in self._rows)
-        return Leaf(self._sizes, list(zip(*times, strict=True)))
+        times = [[entry.microseconds[rival] for _, entry in self._rows] for rival in self._rivals]
+        return Leaf(self.sizes, times)
 
 
 def by_kernel_and_gpu(entries: Iterable[Winner]) -> dict[tuple[str, str], list[Winner]]:
@@ -87,12 +87,13 @@ def arrange(entries: Iterable[Winner]) -> Timings:
     for entry in entries:
         _, _, variant, sizes, times = entry
         row = (tuple(sizes.values()), entry)
-        groups.setdefault((variant, tuple(times), tuple(sizes)), []).append(row)
+        groups.setdefault((variant, frozenset(times), tuple(sizes)), []).append(row)
     series = []
     measured: dict[str, set[int]] = {}
-    for (variant, rivals, features), rows in groups.items():
-        series.append(Series(variant, rivals, features, root := _Rows(rows)))
-        for feature, column in zip(features, root._sizes, strict=True):
+    for (variant, timed, features), rows in groups.items():
+        rivals = tuple(sorted(timed))
+        series.append(Series(variant, rivals, features, root := _Rows(rows, rivals)))
+        for feature, column in zip(features, root.sizes, strict=True):
             measured.setdefault(feature, set()).update(column)
     return Timings({feature: sorted(found) for feature, found in measured.items()}, series)
 

@@ -193,3 +193,70 @@ def test_the_python_in_the_docs_runs(simulator, probe_bundle, tmp_path):
     start = f"from tests.support.simulated_gpu import install; install({str(simulator)!r})\n"
     script = start + textwrap.dedent(INPUTS) + code_blocks("docs/guides/tuning.md", "python")[1]
     assert "gather[delay=0] for sm_90a {}" in run_python("-c", script, cwd=tmp_path).stdout
+
+
+RUNS = """
+    import sys
+    from tests.support.simulated_gpu import install
+    gpu = install(sys.argv[1])
+    import runtime
+    from runtime.tuning import tune
+
+    kernel, execute, spoiled = runtime.load(sys.argv[2])["accumulate"], gpu._execute, []
+    manners = ("wrong", "slow", "quick")
+
+    def stand_in(launch):
+        manner = next(name for name in manners if name in launch.function)
+        execute(launch)
+        gpu.view(int.from_bytes(launch.params[2][:8], "little"), 1)[0] = 5 + (manner in spoiled)
+
+    def arguments(size):
+        return {name: gpu.tensor([0] * size) for name in ("x", "total", "out")}
+
+    def run(*wrong, expected=True, fails=False, **axes):
+        def inputs():
+            yield (arguments(1), {"out": gpu.tensor([5])} if expected else {})
+            if fails:
+                raise KeyboardInterrupt
+
+        spoiled[:] = wrong
+        return tune(kernel.select(**axes), inputs(), "tuning.json")[0]
+
+    def usable():
+        tuned = runtime.load(sys.argv[2], tuning="tuning.json")["accumulate"]
+        return [name for name in manners if tuned.select(manner=name).supports(**arguments(1))]
+
+    gpu._execute = stand_in
+"""
+
+
+@pytest.mark.parametrize(
+    ("steps", "printed"),
+    [
+        ("run('wrong'); print(run().winner.params['manner'])", "quick ['slow', 'quick']"),
+        ("run('wrong'); run(manner='slow'); run(manner='wrong')", "['slow', 'quick']"),
+        ("run('wrong'); run('quick')", "['slow']"),
+        ("run('slow', manner='slow')", "['wrong', 'quick']"),
+        ("print(run(*manners).winner)", "None []"),
+        ("try: run('quick', fails=True)\nexcept KeyboardInterrupt: pass", "['wrong', 'slow']"),
+        # Two that are known to be wrong agree with each other, and must not outvote the third.
+        ("run('wrong', 'quick'); run('wrong', 'quick', expected=False)", "['slow']"),
+    ],
+)
+def test_no_later_run_or_failure_loses_a_rejection(
+    simulator, probe_bundle, tmp_path, steps, printed
+):
+    script = f"{textwrap.dedent(RUNS)}\n{steps}\nprint(usable())"
+    result = run_python("-c", script, simulator, probe_bundle, cwd=tmp_path)
+    assert result.stdout.split() == printed.split()
+
+
+def test_a_rejection_outlives_the_stale_entry_of_an_old_table(tune, probe_bundle, tmp_path):
+    manner = hashes(probe_bundle, "accumulate")
+    old = {"kernel": "accumulate", "gpu": "Recording H100", "variant": "stale", "sizes": {}}
+    old["microseconds"] = {manner["quick"]: "inf"}
+    (tmp_path / "tuning.json").write_text(json.dumps({"format": 1, "entries": [old]}))
+    tune("--only accumulate --size n=8", status=1)
+    table = json.loads((tmp_path / "tuning.json").read_text())
+    assert [entry["variant"] for entry in table["entries"]] == [manner["slow"]]
+    assert {each["variant"] for each in table["rejected"]} == {manner["quick"], manner["wrong"]}

@@ -10,6 +10,7 @@ import json
 import random
 import sys
 import tempfile
+import time
 import timeit
 from pathlib import Path
 
@@ -105,7 +106,10 @@ def _table_seconds(source: Path, folder: Path, entries: int, calls: Path) -> lis
         lambda: decide(loaded),
         lambda: _run_builder(*pack, "--target=sm_90a"),
     )
-    return [min(timeit.repeat(case, "gc.enable()", repeat=3, number=1)) for case in cases]
+    return [
+        min(timeit.repeat(case, "gc.enable()", time.process_time, repeat=3, number=1))
+        for case in cases
+    ]
 
 
 def measure_tables(source: Path, scratch: Path) -> None:
@@ -115,7 +119,7 @@ def measure_tables(source: Path, scratch: Path) -> None:
             shapes = {"x": [rows, HIDDEN], "weight": [HIDDEN], "out": [rows, HIDDEN]}
             args = {name: {"dtype": "bf16", "shape": shape} for name, shape in shapes.items()}
             print(json.dumps({"kernel": "rmsnorm", "args": args}), file=file)
-    print("\nWith a tuning table (ms). The first two columns are `load` and a first call.")
+    print("\nWith a tuning table (CPU ms). The first two columns are `load` and a first call.")
     columns = ("entries", "shipped", "tuning=", "a new size", "pack --calls")
     print("".join(f"{title:>14}" for title in columns))
     for entries in TABLES:

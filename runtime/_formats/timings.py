@@ -2,7 +2,6 @@
 
 import functools
 import math
-import operator
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from typing import Any, NamedTuple, Protocol
 
@@ -46,15 +45,12 @@ def log_scale(size: int) -> float:
     return math.log(size) if size > 0 else -math.log(2 - size)
 
 
-_Row = tuple[tuple[int, ...], Winner]
-
-
-class _Rows:
+class _ListedNode:
     """A node in memory. It is split only when a search enters it."""
 
-    def __init__(self, rows: list[_Row], rivals: Sequence[str]) -> None:
-        self._rows, self._rivals = rows, rivals
-        self.sizes = list(zip(*map(operator.itemgetter(0), rows), strict=True))
+    def __init__(self, rows: list[Winner], rivals: Sequence[str], features: Sequence[str]) -> None:
+        self._rows, self._rivals, self._features = rows, rivals, features
+        self.sizes = [[row.sizes[feature] for row in rows] for feature in features]
         self.entries = len(rows)
         self.box: Sequence[Sequence[int]] = [(min(sizes), max(sizes)) for sizes in self.sizes]
 
@@ -65,13 +61,14 @@ class _Rows:
             widest = self.sizes[widths.index(max(widths))]
             rows = [rows[n] for n in sorted(range(len(rows)), key=widest.__getitem__)]
         step = max(-(-len(rows) // BRANCHES), LEAF_ENTRIES)
-        return [_Rows(rows[at : at + step], self._rivals) for at in range(0, len(rows), step)]
+        starts = range(0, len(rows), step)
+        return [_ListedNode(rows[at : at + step], self._rivals, self._features) for at in starts]
 
     def children(self) -> Sequence[Node]:
         return self._children
 
     def leaf(self) -> Leaf:
-        times = [[entry.microseconds[rival] for _, entry in self._rows] for rival in self._rivals]
+        times = [[row.microseconds[rival] for row in self._rows] for rival in self._rivals]
         return Leaf(self.sizes, times)
 
 
@@ -83,16 +80,17 @@ def by_kernel_and_gpu(entries: Iterable[Winner]) -> dict[tuple[str, str], list[W
 
 
 def arrange(entries: Iterable[Winner]) -> Timings:
-    groups: dict[tuple[Any, ...], list[_Row]] = {}
+    groups: dict[tuple[Any, ...], list[Winner]] = {}
     for entry in entries:
         _, _, variant, sizes, times = entry
-        row = (tuple(sizes.values()), entry)
-        groups.setdefault((variant, frozenset(times), tuple(sizes)), []).append(row)
+        groups.setdefault((variant, frozenset(times), tuple(sizes)), []).append(entry)
     series = []
     measured: dict[str, set[int]] = {}
     for (variant, timed, features), rows in groups.items():
         rivals = tuple(sorted(timed))
-        series.append(Series(variant, rivals, features, root := _Rows(rows, rivals)))
+        series.append(
+            Series(variant, rivals, features, root := _ListedNode(rows, rivals, features))
+        )
         for feature, column in zip(features, root.sizes, strict=True):
             measured.setdefault(feature, set()).update(column)
     return Timings({feature: sorted(found) for feature, found in measured.items()}, series)

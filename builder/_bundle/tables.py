@@ -6,10 +6,11 @@ from pathlib import Path
 
 from runtime import BundleError
 from runtime._console import counted, warn
-from runtime._formats.rejections import Names, distinct, not_implied
+from runtime._formats.rejections import Names, distinct, not_implied, rejections_in
+from runtime._formats.schema import Malformed, parse_json
 from runtime._formats.shipped_table import ShippedTable, write_table
-from runtime._formats.store import MANIFEST, open_store
-from runtime._formats.tuning_table import Rejection, Winner, fresh_and_stale
+from runtime._formats.store import MANIFEST, content_hash, open_store, read_file
+from runtime._formats.tuning_table import Rejection, Winner, fresh_and_stale, read_table
 
 from .contents import Part, TableFiles, named_entries, parts_of, variant_names
 
@@ -24,16 +25,27 @@ def shipped_rejections(table: ShippedTable) -> list[Rejection]:
     return distinct(table.rejections, names)
 
 
-def table_to_replace(folder: Path) -> ShippedTable | None:
-    """A damaged bundle is simply replaced."""
+def _salvaged(folder: Path) -> list[Rejection]:
+    """From every whole table in a damaged bundle, since nothing shows which was its own."""
+    found = []
+    for path in sorted(folder.glob("tuning/*.json")):
+        with contextlib.suppress(OSError, BundleError, Malformed):
+            if content_hash(content := read_file(path)) == path.stem:
+                found += rejections_in(read_table(parse_json(content)))
+    return distinct(found)
+
+
+def table_to_replace(folder: Path) -> tuple[list[Rejection], bool]:
+    """Its rejections, and whether it has winners."""
     if not (folder / MANIFEST).exists():
-        return None
+        return [], False
     try:
-        return ShippedTable(open_store(folder))
+        table = ShippedTable(open_store(folder))
     except BundleError as error:
-        if any(folder.glob("tuning/*.json")):
-            warn(f"the rejections in {folder} are lost, so ship the table again: {error}")
-        return None
+        if (folder / "tuning").is_dir():
+            warn(f"the old tuning table may be lost, so ship it again: {error}")
+        return _salvaged(folder), False
+    return shipped_rejections(table), bool(table.tuned)
 
 
 def table_of(
@@ -45,13 +57,11 @@ def table_of(
 
 
 def after_whole_build(folder: Path, parts: Sequence[Part]) -> TableFiles:
-    if (old := table_to_replace(folder)) is None:
-        return TableFiles()
-    rejections = shipped_rejections(old)
-    if old.tuned and rejections:
+    rejections, tuned = table_to_replace(folder)
+    if tuned and rejections:
         kept = counted(len(rejections), "rejection")
         warn(f"the new bundle in {folder} keeps {kept} of the old tuning table, and no winner.")
-    elif old.tuned:
+    elif tuned:
         warn(f"the new bundle in {folder} has no tuning table; the old one had.")
     return table_of([], rejections, variant_names(parts) if rejections else {})
 

@@ -48,8 +48,8 @@ def _tuned(args: argparse.Namespace, table: Table, report: dict[str, Any]) -> Co
     parts = list(contents_of(store).parts)
     names = variant_names(parts)
     inherited = shipped_rejections(ShippedTable(store))
-    if args.out and (replaced := table_to_replace(args.out)):
-        inherited += shipped_rejections(replaced)
+    if args.out:
+        inherited += table_to_replace(args.out)[0]
     lifted = variants_to_lift(args.lift, [*rejections_in(table), *inherited], names)
     table = lift(table, lifted)
     own = rejections_in(table)

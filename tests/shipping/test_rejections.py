@@ -190,6 +190,10 @@ def test_it_outlives_every_rebuild_until_the_variant_changes(tmp_path):
         project.run("--shard", f"{number}/2", "--out", tmp_path / str(number))
     succeed("merge", tmp_path / "1", tmp_path / "2", "--out", project.out)
     assert value_served(project.out) == 3
+    manifest = project.out / "manifest.json"
+    manifest.write_text(manifest.read_text().replace("fill", "full"))
+    assert "manifest.json is damaged" in project.run().stderr
+    assert value_served(project.out) == 3
     for when, value in (("n < 98", 1), ("n < 99", 3)):  # An edit, and its undoing.
         project.write(tunable("[1, 3]", when))
         project.run()

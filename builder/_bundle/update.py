@@ -1,18 +1,15 @@
 """Combines newly built kernels with the bundle that is already in a folder."""
 
-import contextlib
 from collections.abc import Collection, Sequence
 from pathlib import Path
 
-from runtime import BundleError
 from runtime._console import warn
-from runtime._formats.schema import parse_json
 from runtime._formats.store import MANIFEST, open_store
 from runtime._formats.targets import Target
-from runtime._formats.tuning_table import encode_table, fresh_and_stale, read_table
 
 from .._errors import BuildError
-from .contents import Contents, Part, contents_of, named_entries
+from .contents import Contents, Part, contents_of
+from .tables import after_partial_build, after_whole_build
 
 # What a build replaces: the whole bundle, its own kernels, or only its own targets of those.
 SCOPES = ("bundle", "kernels", "targets")
@@ -25,10 +22,7 @@ def updated(
     if not (folder / MANIFEST).exists():
         return Contents(parts)
     if scope == "bundle":
-        with contextlib.suppress(BundleError):  # A damaged bundle is simply replaced.
-            if open_store(folder).manifest.tuning:
-                warn(f"the new bundle in {folder} has no tuning table; the old one had.")
-        return Contents(parts)
+        return Contents(parts, after_whole_build(folder, parts))
     rebuilt = {(part.kernel, part.target) for part in parts}
     wholly = {kernel for kernel, _ in rebuilt} if scope == "kernels" else set()
     old = contents_of(open_store(folder), lambda kernel: kernel not in wholly)
@@ -36,7 +30,7 @@ def updated(
     _check_one_version(folder, kept, parts)
     for kernel, target in sorted(gone):
         warn(f"{kernel} for {target} is dropped from {folder}, since its spec no longer has it.")
-    return Contents([*kept, *parts], old.tuning and _fresh_entries(old.tuning, [*kept, *parts]))
+    return Contents([*kept, *parts], after_partial_build(folder, [*kept, *parts]))
 
 
 def _check_one_version(folder: Path, kept: Sequence[Part], parts: Sequence[Part]) -> None:
@@ -51,14 +45,3 @@ def _check_one_version(folder: Path, kept: Sequence[Part], parts: Sequence[Part]
                 f"{folder}: its {old.kernel} for {old.target} was built from another {changed[0]} "
                 f"than the new one for {new.target}. Build all of its targets together."
             )
-
-
-def _fresh_entries(table: bytes, parts: Sequence[Part]) -> bytes | None:
-    """The runtime trusts a shipped table to have no stale entry."""
-    winners = read_table(parse_json(table)).entries
-    fresh, stale = fresh_and_stale(winners, named_entries(parts))
-    if stale:
-        warn("tuning entries for variants that changed were dropped. Tune them again.")
-    if tuple(fresh) == winners:
-        return table
-    return encode_table(fresh) if fresh else None

@@ -1,0 +1,1 @@
+"""Finds the calls that an old bundle takes and a new one refuses."""

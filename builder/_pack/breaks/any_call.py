@@ -25,7 +25,9 @@ from . import floats, terms
 from .programs import program_conditions, unsigned
 from .terms import FALSE, ONE, ZERO, Term, at_most, constant, either, equal, negation, within
 
+# No GPU is near these, and past them a kernel's arithmetic fails in ways that concern no one.
 MAX_SM_COUNT = 4096
+MAX_WRITTEN_ELEMENTS = 1 << 40
 Point = Mapping[str, int]  # a value for each variable
 
 
@@ -145,6 +147,7 @@ class AnyCall:
         written = [view for view in self.views.values() if view.rule.written]
         if written:
             yield negation(terms.every(view.empty for view in written))
+        yield from (within(terms.product(v.shape), 0, MAX_WRITTEN_ELEMENTS) for v in written)
         for view in self.views.values():
             most = min(MAX_SPAN, ((1 << 66) - 1) // DTYPES[view.rule.dtype].bits)
             yield view.spans_at_most(most, range(len(view.shape)))

@@ -121,7 +121,8 @@ class _Comparison:
             if (last := self._last_break.get(group)) and variant_takes(variant, last[0]):
                 last[1]["variants"].append(str(variant))
                 return
-            search = self._search(call := AnyCall(variant.plan.signature, device))
+            call = AnyCall(variant.plan.signature, device)
+            search = self._search(call)
             try:
                 points = self._gaps(variant, call, search, itertools.chain(first, successors))
                 for point in itertools.islice(points, _POINTS_TO_TRY):
@@ -167,7 +168,8 @@ class _Comparison:
         self, variant: StoredVariant, shared: tuple[str, str, bool] | None = None
     ) -> Iterator[Witness | None]:
         """A call that it takes, with two tensors that overlap if asked. None stands for doubt."""
-        device = next(self._devices(variant))
+        if (device := next(self._devices(variant), None)) is None:
+            return
         call = AnyCall(variant.plan.signature, device)
         facts, overlap = [*call.conditions(variant), *call.givens()], None
         if shared:

@@ -38,13 +38,20 @@ def _as_arithmetic(name: str, bits: int, a: Term, b: Term = ZERO, c: Term = ZERO
         return combine(*signs)
     if name in ("eq", "ne"):
         return equal(a, b) if name == "eq" else negation(equal(a, b))
+    if name == "slt" and b is ZERO and a.operator is _operation("xor", f"i{bits}"):
+        return negation(equal(*(terms.at_most(ZERO, _signed(x, bits)) for x in a.operands)))
     if name in ("ule", "ult", "sle", "slt"):
         x, y = signs if name[0] == "s" else (a, b)
         return terms.at_most(x, y) if name[2] == "e" else negation(terms.at_most(y, x))
     if name in ("udiv", "urem", "sdiv", "srem"):
         x, y = signs if name[0] == "s" else (a, b)
         split = terms.divide if name.endswith("div") else terms.remainder
-        return split(x, y) if min(x.low, y.low) >= 0 else None
+        if y.low < 0:
+            return None
+        negative = terms.subtract(ZERO, split(terms.subtract(ZERO, x), y))
+        return (
+            negative if x.high <= 0 else terms.choice(terms.at_most(ZERO, x), split(x, y), negative)
+        )
     if name in ("shl", "lshr", "ashr") and not b.step:
         shift = terms.multiply if name == "shl" else terms.divide
         return shift(a if name == "lshr" else signs[0], constant(1 << b.low % bits))
@@ -56,6 +63,10 @@ def _as_arithmetic(name: str, bits: int, a: Term, b: Term = ZERO, c: Term = ZERO
             return terms.both(a, b) if name == "and" else terms.either(a, b)
         if name == "and" and not b.step and (b.low + 1).bit_count() == 1:
             return terms.remainder(a, constant(b.low + 1))
+        unit = b.low & -b.low
+        if name == "and" and not b.step and unit and (b.low + unit).bit_count() == 1:
+            kept = terms.divide(terms.remainder(a, constant(b.low + unit)), constant(unit))
+            return terms.multiply(kept, constant(unit))
     return None
 
 

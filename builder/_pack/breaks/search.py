@@ -67,6 +67,11 @@ class _Knowledge:
                 return TRUE if condition.operator is at_most and high < b.low else FALSE
             if condition.operator is at_most and high <= b.low:
                 return TRUE
+        if condition.operator in (terms.remainder, terms.wrap_signed):
+            a, size = condition.operands
+            low, high = self._bounds.get(a, (a.low, a.high))
+            if low >= 0 and high < size.low // 2:
+                return self.condition(a)
         return None
 
     def condition(self, condition: Term) -> Term:
@@ -145,29 +150,48 @@ def _residues(whole: Term, divisor: int) -> list[Term]:
     return [terms.term(whole.operator, (), n, whole.high, whole.step * factor) for n in starts]
 
 
-def _in_order(variables: Iterable[Term]) -> list[Term]:
-    return sorted(variables, key=lambda each: ((each.high - each.low).bit_length(), each.operator))
+def _widest_first(variables: Iterable[Term]) -> list[Term]:
+    def width(each: Term) -> tuple[int, str]:
+        return (each.high - each.low << 64) // (abs(_nearest_one(each)) + 1), str(each.operator)
+
+    return sorted(variables, key=width, reverse=True)
+
+
+def _question(condition: Term) -> Term:
+    """The innermost thing that is open in it: a comparison, or whether a value wraps."""
+    for part in _parts(condition, set()):
+        if part.operator is terms.wrap_signed and part.operands[0].low >= 0:
+            if (fits := at_most(part.operands[0], terms.constant(part.high))).step:
+                return fits
+        elif (part.low, part.high) == (0, 1):
+            return part
+    return condition
+
+
+def _natural_pieces(question: Term) -> tuple[Term, list[Term]] | None:
+    """A variable and its pieces, where the question is about its bounds or its divisors."""
+    if question.operator in (at_most, equal):
+        whole, limit = question.operands
+        if whole in whole.variables and not limit.step:
+            return whole, _cut(whole, limit.low, limit.low - (question.operator is equal))
+    for part in _parts(question, set()):
+        if part.operator is terms.remainder and not part.operands[1].step and part.high < 1 << 16:
+            for whole in _widest_first(part.variables):
+                if pieces := _residues(whole, part.operands[1].low):
+                    return whole, pieces
+    return None
 
 
 def _split(cell: _Cell) -> Iterator[_Cell]:
-    """Splits on the innermost open question of an option, or else of a fact."""
-    conditions = min(cell.options, key=len, default=cell.facts)
-    condition = min(conditions, key=lambda each: len(each.variables))
-    atom = next(p for p in _parts(condition, set()) if (p.low, p.high) == (0, 1))
-    whole = _in_order(atom.variables)[0]
-    pieces = _halves(whole) if atom is whole else []
-    if atom.operator in (at_most, equal) and atom.operands[0] is whole and len(atom.variables) == 1:
-        limit = atom.operands[1]
-        if not limit.step:
-            pieces = _cut(whole, limit.low, limit.low - (atom.operator is equal))
-    for part in _parts(atom, set()):
-        if not pieces and part.operator is terms.remainder and part.high < 1 << 16:
-            for each in _in_order(part.variables):
-                if not pieces and (pieces := _residues(each, part.operands[1].high)):
-                    whole = each
-    if not pieces and cell.options and atom not in cell.facts and negation(atom) not in cell.facts:
-        return (cell._replace(facts=(*cell.facts, side)) for side in (negation(atom), atom))
-    return (_narrowed(cell, whole, piece) for piece in pieces or _halves(whole))
+    """Splits on a question of an option, or else of a fact, the latest first."""
+    conditions = min(cell.options, key=len, default=cell.facts)[::-1]
+    question = _question(min(conditions, key=lambda each: len(each.variables) > 1))
+    natural, sides = _natural_pieces(question), (negation(question), question)
+    if not natural and cell.options and question.operands and set(sides).isdisjoint(cell.facts):
+        return (cell._replace(facts=(*cell.facts, side)) for side in sides)
+    widest = _widest_first(question.variables)[0]
+    whole, pieces = natural or (widest, _halves(widest))
+    return (_narrowed(cell, whole, piece) for piece in pieces)
 
 
 class Search:

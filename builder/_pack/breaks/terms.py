@@ -66,9 +66,18 @@ def rewritten(root: Term, replace: Callable[[Term], Term | None], done: dict[Ter
 
 
 def _with_constant(a: Term, operator: Operator) -> tuple[Term, int] | None:
-    """Reads `a` as this operator on a term and a positive constant, or any constant for a sum."""
-    if a.operator is operator and not (b := a.operands[1]).step and (b.low > 0 or operator is add):
-        return a.operands[0], b.low
+    """Reads `a` as this operator on a term and a constant."""
+    if a.operator is operator and not a.operands[1].step:
+        return a.operands[0], a.operands[1].low
+    return None
+
+
+def _rounded_up(quotient: Term, carry: Term) -> Term | None:
+    """Compilers spell a division that rounds up as a quotient, and a carry if there is a rest."""
+    if quotient.operator is divide and not (size := quotient.operands[1]).step:
+        whole = quotient.operands[0]
+        if negation(equal(remainder(whole, size), ZERO)) is carry:
+            return divide(add(whole, constant(size.low - 1)), size)
     return None
 
 
@@ -78,6 +87,8 @@ def add(a: Term, b: Term) -> Term:
         return a
     if not b.step and (inner := _with_constant(a, add)):
         return add(inner[0], constant(inner[1] + b.low))
+    if b.operator is negation and (ceiling := _rounded_up(a, b)):
+        return ceiling
     return term(add, (a, b), a.low + b.low, a.high + b.high, math.gcd(a.step, b.step))
 
 
@@ -85,6 +96,10 @@ def multiply(a: Term, b: Term) -> Term:
     a, b = (a, b) if a.step else (b, a)
     if b is ONE:
         return a
+    if not b.step and (inner := _with_constant(a, multiply)):
+        return multiply(inner[0], constant(inner[1] * b.low))
+    if not b.step and a.operator is add:
+        return add(*(multiply(operand, b) for operand in a.operands))
     corners = [x * y for x in (a.low, a.high) for y in (b.low, b.high)]
     step = math.gcd(a.low * b.step, b.low * a.step, a.step * b.step)
     return term(multiply, (a, b), min(corners), max(corners), step)
@@ -137,9 +152,13 @@ def at_most(a: Term, b: Term) -> Term:
     if not a.step:
         return negation(at_most(b, constant(a.low - 1)))
     if not b.step:
+        if (a.low, a.high) == (0, 1):
+            return negation(a)
         if inner := _with_constant(a, add):
             return at_most(inner[0], constant(b.low - inner[1]))
         if inner := _with_constant(a, multiply):
+            if inner[1] < 0:
+                return at_most(constant(-(b.low // -inner[1])), inner[0])
             return at_most(inner[0], constant(b.low // inner[1]))
         if inner := _with_constant(a, divide):
             return at_most(inner[0], constant((b.low + 1) * inner[1] - 1))
@@ -158,12 +177,22 @@ def equal(a: Term, b: Term) -> Term:
     if a.high < b.low or b.high < a.low or (a.low - b.low) % math.gcd(a.step, b.step):
         return FALSE
     if not b.step:
-        if (a.low, a.high) == (0, 1):
-            return a if b is TRUE else negation(a)
+        if (
+            (inner := _with_constant(a, remainder))
+            and b is ZERO
+            and max(-inner[0].low, inner[0].high) < inner[1]
+        ):
+            return equal(inner[0], ZERO)
+        if b.low in (a.low, a.high):
+            return at_most(a, b) if b.low == a.low else at_most(b, a)
         if inner := _with_constant(a, add):
             return equal(inner[0], constant(b.low - inner[1]))
         if inner := _with_constant(a, multiply):
             return equal(inner[0], constant(b.low // inner[1]))
+    for whole, rounded in ((a, b), (b, a)):
+        inner = _with_constant(rounded, multiply)
+        if inner and _with_constant(inner[0], divide) == (whole, inner[1]):
+            return equal(remainder(whole, rounded.operands[1]), ZERO)
     return term(equal, (a, b), 0, 1)
 
 
@@ -194,8 +223,16 @@ def choice(condition: Term, a: Term, b: Term) -> Term:
     if min(a.low, b.low) == 0 and max(a.high, b.high) == 1 and not (a.step and b.step):
         condition, a, b = (condition, a, b) if a.step else (negation(condition), b, a)
         return both(condition, a) if b is FALSE else either(negation(condition), a)
-    step = math.gcd(a.step, b.step, a.low - b.low)
-    return term(choice, (condition, a, b), min(a.low, b.low), max(a.high, b.high), step)
+    if condition.operator is negation:
+        condition, a, b = condition.operands[0], b, a
+    if a.operator is divide and add(a, ONE) is b and (up := _rounded_up(a, negation(condition))):
+        return up
+    low, high = min(a.low, b.low), max(a.high, b.high)
+    if condition is at_most(a, b) or negation(condition) is at_most(b, a):
+        high = min(a.high, b.high)
+    elif condition is at_most(b, a) or negation(condition) is at_most(a, b):
+        low = max(a.low, b.low)
+    return term(choice, (condition, a, b), low, high, math.gcd(a.step, b.step, a.low - b.low))
 
 
 def product(factors: Iterable[Term]) -> Term:

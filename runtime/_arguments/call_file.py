@@ -11,12 +11,13 @@ from .._formats.dtypes import DTYPES
 from .._formats.index import RESERVED_NAMES, Argument
 from .._formats.schema import to_data
 from .._formats.signature import compact_strides
+from .size_ranges import read_ranges
 from .tensor import Tensor, Value
 
 FULL_ALIGNMENT = 256  # what the allocators give; a record names only less than this
 SOME_ADDRESS = 1 << 40
 _MOST_ROOM = 1 << 12  # times SOME_ADDRESS: more than any GPU has, and 128 of them fit 64 bits
-_CALL_KEYS = ("kernel", "select", "args")
+_CALL_KEYS = ("kernel", "select", "sizes", "args")
 _TENSOR_KEYS = ("dtype", "shape", "strides", "align")
 
 
@@ -144,11 +145,17 @@ def _objects(text: str, path: object) -> Iterator[tuple[Any, int]]:
         line += text.count("\n", start, position)
 
 
-def read_calls(path: str | os.PathLike[str]) -> list[RecordedCall]:
+def read_objects(path: str | os.PathLike[str]) -> list[tuple[Any, str]]:
+    """Each with its file and line."""
     try:
         content = Path(path).read_bytes()
         text = content.decode(json.detect_encoding(content))
     except (OSError, UnicodeDecodeError) as error:
         reason = getattr(error, "strerror", "it is not UTF-8")
         raise BundleError(f"Cannot read the file of calls {path}: {reason}.") from None
-    return [parse_call(data, f"{path}:{line}") for data, line in _objects(text, path)]
+    return [(data, f"{path}:{line}") for data, line in _objects(text, path)]
+
+
+def read_calls(path: str | os.PathLike[str]) -> list[RecordedCall]:
+    ranges = list(read_ranges(read_objects(path), {}))
+    return [parse_call(calls.at(p), where) for calls, where in ranges for p in calls.points()]

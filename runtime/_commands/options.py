@@ -8,6 +8,7 @@ import os
 from collections.abc import Iterable
 from typing import Any
 
+from .._arguments.size_ranges import read_values
 from .._bundle import Bundle
 from .._console import add_only
 from .._errors import CallError, Error, UsageError, did_you_mean, listed
@@ -30,6 +31,18 @@ def find_store(name: str) -> Store:
 
 def open_bundle(name: str) -> Bundle:
     return Bundle(find_store(name))
+
+
+def named_values(text: str) -> tuple[str, list[int]]:
+    """What follows `--size`."""
+    name, equals, values = text.partition("=")
+    expected = f"expected NAME=N,N,..., such as m=1,8,512 or m=1..4096; got {text!r:.80}"
+    if not (name.strip() and equals):
+        raise argparse.ArgumentTypeError(expected)
+    try:
+        return name.strip(), read_values(values)
+    except CallError as error:
+        raise argparse.ArgumentTypeError(f"{expected}: {error}") from None
 
 
 def _axis_value(text: str) -> tuple[str, list[Any]]:

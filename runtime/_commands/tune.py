@@ -22,17 +22,6 @@ from .._tuner.trial import Case
 from . import options
 
 
-def _size(text: str) -> tuple[str, list[int]]:
-    name, _, values = text.partition("=")
-    try:
-        numbers = [int(word) for word in values.split(",")]
-    except ValueError:
-        numbers = []
-    if not (name.strip() and numbers and all(abs(number) < 1 << 63 for number in numbers)):
-        raise argparse.ArgumentTypeError(f"expected NAME=N,N,..., such as m=1,8,512; got '{text}'")
-    return name.strip(), numbers
-
-
 def configure(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("bundle", help=options.BUNDLE_HELP)
     source = parser.add_mutually_exclusive_group()
@@ -40,7 +29,7 @@ def configure(parser: argparse.ArgumentParser) -> None:
         "--size",
         action="append",
         default=[],
-        type=_size,
+        type=options.named_values,
         metavar="NAME=N,N",
         help="values of a dim or an integer scalar; may be repeated",
     )

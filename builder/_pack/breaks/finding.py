@@ -69,11 +69,11 @@ class _Comparison:
         self.unproven: list[Finding] = []
 
     def compare(self) -> None:
-        if self._after:
-            self._check_positions(self._after.interface)
-            self._check_sharing(self._after.interface)
+        new = self._after.interface if self._after else None
+        if new:
+            self._check_positions(new)
+            self._check_sharing(new)
         for variant in self._variants:
-            new = self._after and self._after.interface
             selections = _selections(variant, self._before.interface, new)
             self._check_variant(variant, itertools.product(selections, self._devices(variant)))
 

@@ -24,7 +24,8 @@ class _Cell(NamedTuple):
 
 
 def _flat(conditions: Iterable[Term]) -> Conditions:
-    found, pending = {}, list(conditions)[::-1]
+    found: dict[Term, None] = {}
+    pending = list(conditions)[::-1]
     while pending:
         if (condition := pending.pop()).operator is both:
             pending += condition.operands[::-1]

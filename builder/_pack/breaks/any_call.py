@@ -100,12 +100,6 @@ def _takes_float(rule: ScalarRule, rank: Term) -> Term:
     return terms.both(within(rank, low, high), either(finite, special))
 
 
-@functools.cache
-def _rounding(dtype: str, from_rank: bool) -> terms.Operator:
-    convert = floats.float_at if from_rank else float
-    return terms.opaque(lambda n: float_to_bits(dtype, convert(n)), DTYPES[dtype].bits)
-
-
 class AnyCall:
     """Its extents, strides, addresses and scalars are terms, and so are the GPU's facts."""
 
@@ -193,7 +187,7 @@ class AnyCall:
             valid = within(value, *_integer_range(rule), rule.multiple_of)
         needs.append(terms.choice(given, valid, constant(int(rule.default is not None))))
         if dtype.is_float:
-            value = _rounding(rule.dtype, is_rank)(value)
+            value = floats.rounding(rule.dtype, is_rank)(value)
             default = float_to_bits(rule.dtype, rule.default or 0.0)
         else:
             default = int(rule.default or 0)

@@ -20,8 +20,8 @@ from .search import Search, implies
 from .terms import Term
 from .trial import Shared, Trial, Witness, lost_sharing, variant_takes, variants_near
 
-_CELLS = 4000  # for one variant on one GPU
-_CELLS_ONCE_IN_DOUBT = 200  # The gate fails already, so the kernel's other variants get less.
+_CELLS = 3000  # for one variant on one GPU
+_CELLS_ONCE_IN_DOUBT = 300  # The gate fails already, so the kernel's other variants get less.
 _POINTS_TO_TRY = 8
 
 Finding = dict[str, Any]
@@ -64,6 +64,8 @@ class _Comparison:
         self._twins = {_key(v): v for v in (self._after.variants() if self._after else ())}
         known = {*filter(None, map(find_target, TARGETS)), *before.indexes}
         self._gpus = [f"sm_{sm}" for sm in sorted({target.sm for target in known})]
+        models = [None, *new.rejecting_models(before.name)]
+        self._all_devices = [Device(gpu, name=name) for name in models for gpu in self._gpus]
         self._last_break: dict[object, tuple[Witness, Finding]] = {}
         self.breaks: dict[str, Finding] = {}  # by reason
         self.unproven: list[Finding] = []
@@ -78,14 +80,16 @@ class _Comparison:
             self._check_variant(variant, itertools.product(selections, self._devices(variant)))
 
     def _devices(self, variant: StoredVariant) -> Iterator[Device]:
-        """The GPUs on which the old bundle uses it. A model counts where the new one rejects."""
-        for name, gpu in itertools.product([None, *self._new.tuned_models(self._name)], self._gpus):
-            device = Device(gpu, name=name)
-            if variant.target.runs_on(device.capability) and (
-                variant.hash not in self._old.rejected(self._name, device)
-                and (name is None or self._new.rejected(self._name, device))
-            ):
+        """The GPUs on which the old bundle uses it."""
+        for device in self._all_devices:
+            if variant.target.runs_on(device.capability) and not self._old.rejects(variant, device):
                 yield device
+
+    def _traits(self, device: Device) -> object:
+        """Equal for GPUs that the new bundle treats alike."""
+        targets = self._after.indexes if self._after else ()
+        runnable = tuple(target for target in targets if target.runs_on(device.capability))
+        return device.name, device.shared_bytes_per_block, device.max_cluster, runnable
 
     def _successors(
         self, variant: StoredVariant, select: dict[str, Any], device: Device
@@ -94,21 +98,24 @@ class _Comparison:
         selection = self._new.selection(self._name, select)
         if not self._after or selection is None:
             return
-        rejected = self._new.rejected(self._name, device)
         twin = self._twins.get(_key(variant))
-        if twin and selection.items() <= twin.entry.params.items() and twin.hash not in rejected:
+        selected = twin and selection.items() <= twin.entry.params.items()
+        if twin and selected and not self._new.rejects(twin, device):
             yield twin
         box = _box(variant, self._after.interface.leaves)
         for other in variants_near(self._after, selection, device, box):
-            if other is not twin and other.hash not in rejected:
+            if other is not twin and not self._new.rejects(other, device):
                 yield other
 
     def _check_variant(
         self, variant: StoredVariant, cases: Iterable[tuple[dict[str, Any], Device]]
     ) -> None:
         """It stops at the first break."""
-        doubts = []
+        doubts, seen = [], set()
         for select, device in cases:
+            if (case := (repr(select), self._traits(device))) in seen:
+                continue
+            seen.add(case)
             successors = self._successors(variant, select, device)
             first = list(itertools.islice(successors, 1))
             if any(
@@ -137,10 +144,12 @@ class _Comparison:
                 doubts.append(device)
         if doubts:
             gpus = listed(dict.fromkeys(map(str, doubts)))
-            self._doubt([str(variant)], f"that its calls are all still taken on {gpus}")
+            self._doubt(
+                [str(variant)], f"that its calls are all still taken on GPUs such as {gpus}"
+            )
 
     def _search(self, call: AnyCall) -> Search:
-        return Search(call.parts, _CELLS_ONCE_IN_DOUBT if len(self.unproven) > 2 else _CELLS)
+        return Search(call.parts, _CELLS_ONCE_IN_DOUBT if self.unproven else _CELLS)
 
     def _gaps(
         self, old: StoredVariant, call: AnyCall, search: Search, successors: Iterable[StoredVariant]

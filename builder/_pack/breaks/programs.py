@@ -6,11 +6,11 @@ from collections.abc import Iterator, Sequence
 from runtime._errors import Refusal
 from runtime._formats import interpreter
 from runtime._formats.device import Device
-from runtime._formats.operations import INTEGER_BITS, OPERATIONS
+from runtime._formats.operations import FLOAT_FORMATS, INTEGER_BITS, OPERATIONS, bits_to_float
 from runtime._formats.plan import CLUSTER, Function, Plan, Program, Site
 from runtime._formats.schema import INT64_MAX, INT64_MIN
 
-from . import terms
+from . import floats, terms
 from .terms import FALSE, ONE, TRUE, ZERO, Operator, Term, constant, equal, negation, within
 
 _ARITHMETIC = {"add": terms.add, "sub": terms.subtract, "mul": terms.multiply}
@@ -70,6 +70,23 @@ def _as_arithmetic(name: str, bits: int, a: Term, b: Term = ZERO, c: Term = ZERO
     return None
 
 
+def _as_range(name: str, kind: str, a: Term, b: Term) -> Term | None:
+    """A comparison of a float scalar with a constant."""
+    scalar, limit = (a, b) if a.step else (b, a)
+
+    def compare(value: Term) -> Term | None:
+        if not value.step:
+            return _operation(name, kind)(*((limit, value) if limit is a else (value, limit)))
+        if value.operator is terms.choice:  # between what is given and the default
+            given, default = map(compare, value.operands[1:])
+            return given and default and terms.choice(value.operands[0], given, default)
+        if any(value.operator is _operation("fpext", each) for each in FLOAT_FORMATS):
+            value = value.operands[0]
+        return floats.comparison(name, value, bits_to_float(kind, limit.low), limit is a)
+
+    return None if limit.step else compare(scalar)
+
+
 @functools.cache
 def _operation(name: str, kind: str) -> Operator:
     bits = INTEGER_BITS.get(kind)
@@ -86,6 +103,11 @@ def _operation(name: str, kind: str) -> Operator:
             return constant(compute(*(operand.low for operand in operands)))
         if bits and (result := _as_arithmetic(name, bits, *operands)):
             return unsigned(result, width)
+        if name in _TESTS and (result := _as_range(name, kind, *operands)):
+            return result
+        if name == "fpext" and operands[0].operator is terms.choice:
+            condition, *arms = operands[0].operands
+            return terms.choice(condition, *map(operator, arms))
         high = (1 << width) - 1
         if name in ("and", "or", "xor"):
             high = min(high, (1 << max(x.high for x in operands).bit_length()) - 1)

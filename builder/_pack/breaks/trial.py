@@ -1,6 +1,7 @@
 """Puts described calls through a bundle's real dispatch, on a described GPU."""
 
-from collections.abc import Collection, Iterator
+import math
+from collections.abc import Iterator
 from typing import Any, NamedTuple
 
 from runtime._arguments.binding import Call
@@ -69,20 +70,19 @@ class Trial:
 
     def __init__(self, store: Store) -> None:
         self._bundle = Bundle(store)
-        self._models: dict[str, set[str]] = {}
-        for winner in shipped_winners(store):
-            self._models.setdefault(winner.kernel, set()).add(winner.gpu)
+        self._store = store
 
     def family(self, kernel: str) -> Family | None:
         return dispatcher_of(self._bundle[kernel]).family if kernel in self._bundle else None
 
-    def tuned_models(self, kernel: str) -> list[str]:
-        return sorted(self._models.get(kernel, ()))
+    def rejecting_models(self, kernel: str) -> list[str]:
+        """The GPU models from which the tuning table keeps some variant."""
+        entries = (each for each in shipped_winners(self._store) if each.kernel == kernel)
+        return sorted({each.gpu for each in entries if math.inf in each.microseconds.values()})
 
-    def rejected(self, kernel: str, device: Device) -> Collection[str]:
-        """The hashes of the variants that the tuning table keeps from this GPU."""
-        preferences = dispatcher_of(self._bundle[kernel]).preferences(device)
-        return preferences.rejected if preferences else ()
+    def rejects(self, variant: StoredVariant, device: Device) -> bool:
+        preferences = dispatcher_of(self._bundle[variant.family.name]).preferences(device)
+        return preferences is not None and variant.hash in preferences.rejected
 
     def selection(self, kernel: str, select: dict[str, Any]) -> dict[str, Any] | None:
         """The axis values that a caller gets who selects these; None if that is an error."""

@@ -34,6 +34,13 @@ def test_variants_and_signatures(bundle, changed_bundle):
     assert "2 added, 2 removed, 2 changed, 16 unchanged" in text
 
 
+def test_the_gate_on_compiled_kernels(bundle, changed_bundle):
+    text = run_builder("diff", bundle, changed_bundle, "--fail-on-break", status=1).stdout
+    assert "expected n to be at most 999, got 1000" in text
+    assert "expected offset to be one of 1, 7, got 2" in text
+    run_builder("diff", bundle, bundle, "--fail-on-break")
+
+
 def test_registers_and_bytes(bundle, tmp_path):
     kernel = shutil.copytree(SPECS, tmp_path / "specs") / "kernel.py"
     heavier = " + ".join(f"x[(index * {k}) % x.shape[0]].to(cutlass.Float32)" for k in range(2, 20))

@@ -12,6 +12,7 @@ from runtime._arguments.size_ranges import read_values
 from runtime._commands.runs import runs_of
 from tests.support.commands import run_builder, run_runtime
 from tests.support.crafted import Crafter
+from tests.support.docs import code_blocks
 from tests.support.uncompiled import uncompiled_bundle
 
 SPEC = {
@@ -99,6 +100,11 @@ def test_a_gpus_name_follows_the_table(bundle, covers, tmp_path):
     ]
     other = covers(calls, "--gpu-name", "H", "--json")
     assert (len(runs(other)), "no tuning entry" in other.stderr) == (1, True)
+
+
+def test_the_example_in_the_docs(covers, shipped_bundle):
+    example = json.loads(code_blocks("docs/reference/commands.md", "json")[1])
+    assert "4096 of 4096 calls" in covers([example], bundle=shipped_bundle).stdout
 
 
 def test_pack_and_tune_read_the_same_ranges(bundle, tmp_path):

@@ -108,8 +108,8 @@ class CallRange:
             factor, name, summand = int(match[1] or 1), match[2], int(match[3] or 0)
             if name not in declared and name not in overrides:
                 raise CallError(
-                    f"{place}: expected a number or one of the call's sizes ({listed(declared)}), got "
-                    f'{text!r:.60}. Give it values, as in "sizes": {{"{name}": "1..64"}}.'
+                    f"{place}: expected a number or one of the call's sizes ({listed(declared)}), "
+                    f'got {text!r:.60}. Give it values, as in "sizes": {{"{name}": "1..64"}}.'
                     + did_you_mean(name, declared)
                 )
         elif ".." in text:  # Equal bare ranges are one size, which is named after its first place.

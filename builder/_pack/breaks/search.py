@@ -89,12 +89,16 @@ class _Knowledge:
 
 def _settled(cell: _Cell) -> _Cell | None:
     """The cell without what it decides; None if it has no point of the kind that is wanted."""
-    facts = _flat(cell.facts)
-    facts = _flat(map(_Knowledge(facts).fact, facts))
+    stated = _flat(cell.facts)
+    facts = _flat(map(_Knowledge(stated).fact, stated))
     known = _Knowledge(facts)
     if FALSE in facts or known.contradictory or not set(facts).isdisjoint(map(negation, facts)):
         return None
-    options = dict.fromkeys(_flat(map(known.condition, option)) for option in cell.options)
+    granted = {*stated, *facts}
+    options = dict.fromkeys(
+        _flat(known.condition(each) for each in _flat(option) if each not in granted)
+        for option in cell.options
+    )
     if () in options:
         return None
     return _Cell(cell.ranges, facts, tuple(each for each in options if FALSE not in each))

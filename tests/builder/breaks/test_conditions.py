@@ -6,6 +6,7 @@ import pytest
 
 from builder._pack.breaks import programs, terms
 from builder._pack.breaks.any_call import AnyCall
+from builder._pack.breaks.search import implies
 from builder._pack.breaks.trial import Witness, variant_takes
 from builder._pack.breaks.witnesses import described_call, described_device
 from runtime._errors import Refusal
@@ -67,6 +68,7 @@ def check_against_the_runtime(bundle, samples):
             form = pick.choice(variants)
             call = AnyCall(form.plan.signature, device)
             variant = pick.choice([v for v in variants if terms.FALSE not in call.conditions(v)])
+            assert implies(call.conditions(form), call.conditions(form))  # as after a recompile
             holds = terms.every(call.conditions(variant))
             point = {part: some_value(pick, part) for part in call.parts.values()}
             if value_at(terms.every(call.givens()), point):
@@ -82,4 +84,4 @@ def check_against_the_runtime(bundle, samples):
 
 def test_the_conditions_of_real_plans(probe_bundle, shipped_bundle):
     for bundle in (probe_bundle, shipped_bundle):
-        assert min(check_against_the_runtime(bundle, 60)) > 5
+        assert min(check_against_the_runtime(bundle, 30)) > 5

@@ -6,8 +6,8 @@ from pathlib import Path
 from runtime import BundleError
 from runtime._formats.family import Family
 from runtime._formats.schema import Malformed
+from runtime._formats.shipped_table import ShippedTable
 from runtime._formats.store import MAX_JSON_BYTES, Store, file_name, size_limit
-from runtime._formats.tuning_table import shipped_winners
 
 from .._errors import BuildError
 from .contents import Source
@@ -36,7 +36,8 @@ def rehearse(
     try:
         store = _Unwritten(folder, manifest, files)
         subject = "the tuning table"
-        shipped_winners(store)
+        if store.manifest.tuning:
+            ShippedTable(store).check()
         for kernel in store.manifest.kernels:
             subject = kernel
             for variant in Family(store, kernel).variants():

@@ -84,7 +84,7 @@ class Cache:
     def __init__(self, folder: Path, needs_ptx: bool = False) -> None:
         self._needs_ptx = needs_ptx
         self.folder = folder.absolute()
-        self.memo = self.folder / "hashes.json"
+        self.memo = self.folder / "cubinet-hashes.json"
         self.hashes = FileHashes(self.memo)
         self.toolchain: Toolchain = identify(self.hashes)
         self.hashes.save()

@@ -211,7 +211,7 @@ def test_the_manifest_records_the_compilers_bytes_and_flavour(original):
     (recorded,) = json.loads((original.out / "manifest.json").read_text())["provenance"][
         "toolchains"
     ]
-    actual = toolchain.identify(FileHashes(original.cache / "hashes.json"))
+    actual = toolchain.identify(FileHashes(original.cache / "cubinet-hashes.json"))
     assert (recorded["compiler"], recorded["cuda"]) == (actual.compiler._asdict(), actual.cuda)
 
 
@@ -255,7 +255,7 @@ def test_any_damaged_file_in_the_cache_is_a_miss_and_is_repaired(tmp_path, job, 
         assert isinstance(cache.find(job), str)
         cache.add(job, product)
         assert isinstance(Cache(folder, needs_ptx=True).find(job), Built)
-    (folder / "hashes.json").write_text("[1")
+    (folder / "cubinet-hashes.json").write_text("[1")
     assert isinstance(Cache(folder).find(job), Built)
 
 

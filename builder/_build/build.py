@@ -23,6 +23,7 @@ from .._spec.jobs import Job
 from .._spec.selection import spelt
 from .._workers.outcome import Failure, Runner
 from .cache import Built, Cache
+from .libraries import Libraries
 
 _FAILURES_TO_SHOW = 10
 
@@ -138,7 +139,11 @@ def make_parts(
     groups: dict[str, dict[Target, list[Result]]] = {}
     for result in results:
         groups.setdefault(result.job.kernel, {}).setdefault(result.job.target, []).append(result)
-    parts = []
+    parts, libraries = [], Libraries()
+
+    def read(folder: str, digest: str) -> bytes:
+        return libraries.notices[digest] if folder == "notices" else cache.read(digest)
+
     for expansion in expansions:
         spec, interface = expansion.spec, expansion.interface
         by_target = groups.get(spec.name, {})
@@ -148,9 +153,8 @@ def make_parts(
             members = by_target[target]
             own, _ = cache.sources((member.built for member in members), spec.folder)
             sources = own | {interface.spec: spec.sha256}
-            provenance = Provenance(*cache.toolchain, dict(sorted(sources.items())))
+            used = libraries.describe(cache.owners((m.built for m in members), spec.folder))
+            provenance = Provenance(*cache.toolchain, dict(sorted(sources.items())), used)
             entries = tuple(_entry(member, interface.leaves) for member in members)
-            parts.append(
-                Part(spec.name, target, interface, provenance, entries, lambda _, h: cache.read(h))
-            )
+            parts.append(Part(spec.name, target, interface, provenance, entries, read))
     return parts

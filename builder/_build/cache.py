@@ -17,13 +17,14 @@ from runtime._jit.inputs import Record, Surroundings, subject
 
 from .._errors import BuildError
 from .._files import write_atomically
+from .._inputs.distributions import Owners
 from .._inputs.hashes import FileHashes
 from .._inputs.sources import Sources, split_sources, surroundings_of
 from .._inputs.toolchain import Toolchain, identify
 from .._spec.jobs import Job
 from .._workers.outcome import Product
 
-_LAYOUT = 3  # of a variant's record; builders with another one can share the folder
+_LAYOUT = 4  # of a variant's record; builders with another one can share the folder
 _VERSIONS_TO_KEEP = 8  # of one variant, so that going back to a branch rebuilds nothing
 _CHOOSE_ANOTHER = "Name a folder that you can write to with --cache, or in CUBINET_CACHE."
 _CAUSES = {
@@ -53,6 +54,7 @@ class Built(NamedTuple):
     hash: str  # the variant's
     ptx: str
     inputs: str  # the hash of the record of what its trace observed
+    used: str  # the hash of the list of those files that the kernel's own code led to
     resources: Resources
     coverage: Coverage
     why_uncached: str  # empty if later builds may use it
@@ -98,6 +100,7 @@ class Cache:
         self._records: dict[str, Record] = {}
         self._surroundings: dict[Path, Surroundings] = {}
         self._sources: dict[tuple[str, Path], tuple[Sources, Sources]] = {}
+        self._owners: Owners | None = None
         self._shared: dict[int, tuple[object, str]] = {}
 
     def check_writable(self) -> None:
@@ -181,7 +184,7 @@ class Cache:
         reasons: list[str] = []
         for version in self._versions(job):
             *files, resources, coverage, why_uncached = version["built"]
-            plan, cubin, name, ptx, inputs = files
+            plan, cubin, name, ptx, inputs, used = files
             causes = [
                 text for part, text in _CAUSES.items() if version["key"].get(part) != key[part]
             ]
@@ -192,9 +195,10 @@ class Cache:
                     f"{what} changed" for what in self._changed_inputs(inputs, job.folder)[:3]
                 ]
             if not causes:
-                if self._has(plan) and self._has(cubin) and (not self._needs_ptx or self._has(ptx)):
+                has_ptx = not self._needs_ptx or self._has(ptx)
+                if has_ptx and self._has(plan) and self._has(cubin) and self._has(used):
                     figures = Resources(*resources), Coverage(*coverage)
-                    return Built(plan, cubin, name, ptx, inputs, *figures, "")
+                    return Built(plan, cubin, name, ptx, inputs, used, *figures, "")
                 causes = ["its cached files are damaged or gone"]
             reasons.append(", ".join(causes))
         return reasons[0] if reasons else "it is not in the cache"
@@ -209,6 +213,7 @@ class Cache:
             hash_of_behaviour(plan, cubin),
             self._put(zlib.compress(product.ptx.encode(), 1)),
             inputs,
+            self._put(json.dumps(product.used).encode()),
             Resources(
                 max(function.registers for function in plan.functions),
                 max(function.local_bytes for function in plan.functions),
@@ -245,6 +250,13 @@ class Cache:
                             "versions of it. The bundle is unchanged. Build again."
                         )
         return own, others
+
+    def owners(self, variants: Iterable[Built], folder: Path) -> set[str]:
+        """The distributions that any of these used, as they are installed now."""
+        places = self.surroundings(folder).places
+        self._owners = self._owners or Owners(places.search)
+        lists = (json.loads(self.read(digest)) for digest in {built.used for built in variants})
+        return self._owners.of({name for names in lists for name in names}, places)
 
     def read_ptx(self, built: Built) -> str:
         return zlib.decompress(self.read(built.ptx)).decode()

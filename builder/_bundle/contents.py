@@ -59,6 +59,8 @@ class Part:
             file_name("index", digest): functools.partial(bytes, content)
             for digest, content in self.index[1].items()
         }
+        for digest in self.provenance.notices:
+            files[file_name("notices", digest)] = functools.partial(self.read, "notices", digest)
         for entry in self.entries:
             for folder, digest in (("plans", entry.plan), ("cubins", entry.cubin)):
                 files[file_name(folder, digest)] = functools.partial(self.read, folder, digest)
@@ -130,9 +132,11 @@ class Contents:
 
 def _provenance(parts: Sequence[Part]) -> dict[str, Any]:
     """A summary for people. Each index has its own kernel's in full."""
-    toolchains = {to_json(part.provenance._replace(sources={})) for part in parts}
+    toolchains = {to_json(part.provenance._replace(sources={}, libraries=None)) for part in parts}
     sources = {f"{digest} {name}" for p in parts for name, digest in p.provenance.sources.items()}
+    libraries = {str(library) for part in parts for library in part.provenance.libraries or ()}
     return {
+        **({"libraries": sorted(libraries, key=to_json)} if libraries else {}),
         "toolchains": [
             {key: value for key, value in json.loads(text).items() if key != "sources"}
             for text in sorted(toolchains)

@@ -60,12 +60,12 @@ def _parsed(store: Store, folder: str, digest: str) -> object | None:
 def own_files(store: Store, spared: set[str]) -> list[Path]:
     """The rest of what builds left in a bundle's folder, with each index after what it names.
 
-    Any tool can name a cubin by its hash, so one is ours only if an index of ours names it.
+    Any tool can name a cubin or a notice by its hash, so one is ours only if our index names it.
     """
     root = store.roots[0]
     found = [
         (folder, digest)
-        for folder in ("cubins", "plans", "tuning", "index")
+        for folder in ("cubins", "notices", "plans", "tuning", "index")
         for digest in sorted(_hash_named(root, folder))
         if file_name(folder, digest) not in spared
     ]
@@ -73,6 +73,8 @@ def own_files(store: Store, spared: set[str]) -> list[Path]:
     for place in found:
         if (parsed := _parsed(store, *place)) is not None:
             ours.add(place)
+        if isinstance(parsed, Index):
+            ours.update(("notices", notice) for notice in parsed.provenance.notices)
         if isinstance(page := parsed.root if isinstance(parsed, Index) else parsed, Page):
             ours.update(("cubins", entry.cubin) for entry in page.entries)
             ours.update(("plans", entry.plan) for entry in page.entries)

@@ -40,7 +40,10 @@ def rehearse(
             ShippedTable(store).check()
         for kernel in store.manifest.kernels:
             subject = kernel
-            for variant in Family(store, kernel).variants():
+            family = Family(store, kernel)
+            for notice in {n for i in family.indexes.values() for n in i.provenance.notices}:
+                store.read("notices", notice)
+            for variant in family.variants():
                 entry, subject = variant.entry, str(variant)
                 if file_name("plans", entry.plan) in new or file_name("cubins", entry.cubin) in new:
                     variant.check_files()

@@ -1,6 +1,7 @@
 """What a shard says about itself, and how a full set of shards becomes one bundle."""
 
 import functools
+import itertools
 from collections.abc import Sequence
 from dataclasses import replace
 from pathlib import Path
@@ -9,12 +10,13 @@ from typing import NamedTuple
 from runtime import BundleError
 from runtime._errors import UsageError, listed
 from runtime._formats import schema
+from runtime._formats.libraries import in_order
 from runtime._formats.store import MANIFEST, SHARD_KEY, Store, blaming, open_store
 from runtime._formats.targets import Target
 
 from .._errors import BuildError
 from .contents import Part, parts_of
-from .update import SCOPES
+from .update import SCOPES, differing_libraries
 
 _REMEDY = "Build every shard from one checkout, with the same packages and flags."
 
@@ -106,9 +108,25 @@ def _joined(pieces: Sequence[Part]) -> Part:
     sources = {name: digest for p in pieces for name, digest in p.provenance.sources.items()}
     entries = sorted((e for piece in pieces for e in piece.entries), key=lambda e: e.order)
     owners = {digest: p for p in pieces for e in p.entries for digest in (e.plan, e.cubin)}
-    provenance = pieces[0].provenance._replace(sources=dict(sorted(sources.items())))
+    owners |= {notice: piece for piece in pieces for notice in piece.provenance.notices}
+    libraries = in_order(each for piece in pieces for each in piece.provenance.libraries or ())
+    provenance = pieces[0].provenance._replace(
+        sources=dict(sorted(sources.items())), libraries=libraries or None
+    )
     read = functools.partial(_read, owners)
     return replace(pieces[0], provenance=provenance, entries=tuple(entries), read=read)
+
+
+def _check_libraries(found: Sequence[tuple[Path, Part]]) -> None:
+    """A library's version or licence can differ while the files that a kernel used do not."""
+    distinct = {part.provenance.libraries: (folder, part) for folder, part in found}
+    for (other, known), (folder, part) in itertools.combinations(distinct.values(), 2):
+        if folder != other and (pairs := differing_libraries(known, part, lambda each: each)):
+            theirs, ours = pairs[0]
+            what = f"it has {ours}, not {theirs}"
+            if str(ours) == str(theirs):
+                what = f"the licence notices of {ours.name} differ"
+            raise BuildError(f"{folder} does not belong with {other}: {what}. {_REMEDY}")
 
 
 def merge_shards(folders: Sequence[Path]) -> tuple[list[Part], str]:
@@ -118,9 +136,11 @@ def merge_shards(folders: Sequence[Path]) -> tuple[list[Part], str]:
     _check_set(folders, shards)
     pieces: dict[tuple[str, Target], list[Part]] = {}
     sources: dict[tuple[str, str], tuple[str, Path]] = {}
+    by_kernel: dict[str, list[tuple[Path, Part]]] = {}
     for folder, store in zip(folders, stores, strict=True):
         for part in (part for kernel in store.manifest.kernels for part in parts_of(store, kernel)):
             pieces.setdefault((part.kernel, part.target), []).append(part)
+            by_kernel.setdefault(part.kernel, []).append((folder, part))
             for name, digest in part.provenance.sources.items():
                 known, other = sources.setdefault((part.kernel, name), (digest, folder))
                 if known != digest:
@@ -128,6 +148,8 @@ def merge_shards(folders: Sequence[Path]) -> tuple[list[Part], str]:
                         f"{folder} does not belong with {other}: {name} of {part.kernel} "
                         f"differs. {_REMEDY}"
                     )
+    for shares in by_kernel.values():
+        _check_libraries(shares)
     parts = [_joined(members) for members in pieces.values()]
     found = [(part.kernel, part.target, entry.order) for part in parts for entry in part.entries]
     if not len(found) == len(set(found)) == shards[0].variants:

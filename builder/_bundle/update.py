@@ -1,9 +1,10 @@
 """Combines newly built kernels with the bundle that is already in a folder."""
 
-from collections.abc import Collection, Sequence
+from collections.abc import Callable, Collection, Sequence
 from pathlib import Path
 
 from runtime._console import warn
+from runtime._formats.index import Library
 from runtime._formats.store import MANIFEST, open_store
 from runtime._formats.targets import Target
 
@@ -33,9 +34,26 @@ def updated(
     return Contents([*kept, *parts], after_partial_build(folder, [*kept, *parts]))
 
 
+def differing_libraries(
+    first: Part, second: Part, aspect: Callable[[Library], object]
+) -> list[tuple[Library, Library]]:
+    """Those that both used, where neither has an `aspect` of it that the other has."""
+    ours, theirs = (part.provenance.libraries or () for part in (first, second))
+    pairs = [(a, b) for a in ours for b in theirs if a.name == b.name and a.role == "library"]
+    agreed = {a.name for a, b in pairs if aspect(a) == aspect(b)}
+    return [(a, b) for a, b in pairs if a.name not in agreed]
+
+
 def _check_one_version(folder: Path, kept: Sequence[Part], parts: Sequence[Part]) -> None:
     """`merge` cannot compile the other targets again, nor can a build those added as it ran."""
     for old, new in ((o, n) for o in kept for n in parts if o.kernel == n.kernel):
+        if pairs := differing_libraries(old, new, lambda library: library.version):
+            was, library = pairs[0]
+            raise BuildError(
+                f"{folder}: its {old.kernel} for {old.target} was built from {was.name} "
+                f"{was.version}, and the new one for {new.target} from {library.version}. Build "
+                "all of its targets together."
+            )
         before, now = old.provenance.sources, new.provenance.sources
         changed = [name for name in sorted(before.keys() & now.keys()) if before[name] != now[name]]
         if old.interface.spec != new.interface.spec:

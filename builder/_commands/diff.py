@@ -13,7 +13,7 @@ from runtime._errors import UsageError
 from runtime._formats.store import open_store
 
 from .._pack.breaks.finding import Finding, find_breaks
-from .._pack.difference import Changes, compare
+from .._pack.difference import Changes, compare, spelt_libraries
 
 
 def configure(parser: argparse.ArgumentParser) -> None:
@@ -62,6 +62,8 @@ def _break(found: Finding) -> Iterator[str]:
 
 def _lines(report: dict[str, Any]) -> Iterator[str]:
     kernels, variants = report["kernels"], report["variants"]
+    for name, sides in report["libraries"].items():
+        yield "~ library {}: {} -> {}".format(name, *map(spelt_libraries, sides))
     for sign, key in (("-", "removed"), ("+", "added")):
         yield from (f"{sign} kernel {name}" for name in kernels[key])
     for name, changes in kernels["changed"].items():

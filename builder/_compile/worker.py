@@ -90,7 +90,9 @@ class _Worker:
         if self._answers.unanswered:
             raise VariantError(self._answers.unanswered)
         plan = make_plan(job, compiled)
-        return Product(compiled.cubin, to_json(plan), compiled.ptx, self._tracker.record())
+        record = self._tracker.record()
+        used = self._tracker.used(record)
+        return Product(compiled.cubin, to_json(plan), compiled.ptx, record, used)
 
     def build(self, job: Job) -> Reply:
         with self._names.left_to_kernels():

@@ -1,11 +1,12 @@
 """What changed between two bundles, as plain data."""
 
 import json
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from typing import Any
 
 from runtime._formats.family import Family, StoredVariant
 from runtime._formats.hashing import hash_of_files
+from runtime._formats.libraries import NOT_RECORDED, libraries_of
 from runtime._formats.schema import to_data
 from runtime._formats.store import Store
 
@@ -89,6 +90,36 @@ def _kernel_facts(family: Family) -> dict[str, Any]:
     return facts | {key: ", ".join(sorted(values)) for key, values in found.items()}
 
 
+def _library_changes(old: Iterable[Family], new: Iterable[Family]) -> Changes:
+    """By name. Each side lists the library's records, or is None if it may be used unrecorded."""
+    sides = [libraries_of(old), libraries_of(new)]
+    changes = {}
+    for name in sorted({library.name for libraries, _ in sides for library in libraries}):
+        before, after = (
+            [to_data(each) for each in libraries if each.name == name] or (None if gaps else [])
+            for libraries, gaps in sides
+        )
+        if before != after:
+            changes[name] = [before, after]
+    return changes
+
+
+def spelt_libraries(records: list[dict[str, Any]] | None) -> str:
+    if records is None:
+        return NOT_RECORDED
+    spelt = (
+        f"{x['version']} (licence: {x['licence']}; notices: {(x['notice'] or 'none')[:12]})"
+        for x in records
+    )
+    return ", ".join(spelt) or "none"
+
+
+def _kernel_changes(old: Family, new: Family) -> Changes:
+    libraries = _library_changes([old], [new]).items()
+    changes = _changes(_kernel_facts(old), _kernel_facts(new))
+    return changes | {f"libraries.{name}": [*map(spelt_libraries, s)] for name, s in libraries}
+
+
 def _variants(families: Mapping[str, Family]) -> dict[tuple[str, str, str], StoredVariant]:
     return {
         (name, str(variant.target), json.dumps(variant.entry.params, sort_keys=True)): variant
@@ -113,14 +144,14 @@ def compare(first: Store, second: Store) -> dict[str, Any]:
         "digest": [first.digest, second.digest],
         "bytes": sizes,
         "tuning": [first.manifest.tuning, second.manifest.tuning],
+        "libraries": _library_changes(before.values(), after.values()),
         "kernels": {
             "added": [name for name in after if name not in before],
             "removed": [name for name in before if name not in after],
             "changed": {
                 name: changes
                 for name in after
-                if name in before
-                and (changes := _changes(_kernel_facts(before[name]), _kernel_facts(after[name])))
+                if name in before and (changes := _kernel_changes(before[name], after[name]))
             },
         },
         "variants": {

@@ -44,7 +44,7 @@ class _Kernels(Store):
 
 
 def kernel_files(store: Store, names: Iterable[str]) -> dict[str, Source]:
-    """The indexes, plans and cubins of some kernels."""
+    """The indexes, plans, cubins and notices of some kernels."""
     return _sources(store, bundle_files(_Kernels(store, names)))
 
 

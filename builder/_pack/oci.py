@@ -16,6 +16,7 @@ from runtime._formats.store import MANIFEST, MAX_JSON_BYTES, Store, content_hash
 
 from .files import TIMESTAMP, Files, all_files, kernel_files, write_tar
 from .output import check_replaceable, files_under, is_partial
+from .sbom import SBOM, encode_sbom
 from .tar import compression_of, is_our_tar
 
 INDEX = "index.json"
@@ -85,18 +86,18 @@ def _check_folder(folder: Path) -> None:
         )
 
 
-def _layers(store: Store) -> Iterator[tuple[str, Files]]:
+def _layers(store: Store, name: str) -> Iterator[tuple[str, Files]]:
     """A kernel's layer is whole in itself, so that no other kernel can change its digest."""
     names = sorted(store.manifest.kernels)
     groups: dict[object, list[str]] = {}
-    for name in names:
+    for kernel in names:
         crowded = len(names) > MAX_KERNEL_LAYERS
-        key = zlib.crc32(name.encode()) % MAX_KERNEL_LAYERS if crowded else name
-        groups.setdefault(key, []).append(name)
+        key = zlib.crc32(kernel.encode()) % MAX_KERNEL_LAYERS if crowded else kernel
+        groups.setdefault(key, []).append(kernel)
     for group in groups.values():
         yield ", ".join(group), kernel_files(store, group)
-    rest = all_files(store).items()
-    yield MANIFEST, {n: source for n, source in rest if n == MANIFEST or n.startswith("tuning/")}
+    rest = {n: s for n, s in all_files(store).items() if n == MANIFEST or n.startswith("tuning/")}
+    yield MANIFEST, {SBOM: lambda: encode_sbom(store, name), **rest}
 
 
 class _Blobs:
@@ -164,7 +165,7 @@ class Image:
 
     def _write_layout(self, store: Store, layout: Path) -> None:
         blobs = _Blobs(layout)
-        layers = [(what, *blobs.add_layer(files)) for what, files in _layers(store)]
+        layers = [(what, *blobs.add_layer(files)) for what, files in _layers(store, self._name)]
         labels = {DIGEST_KEY: store.digest, "org.opencontainers.image.title": self._name}
         images = []
         for architecture in self._architectures:

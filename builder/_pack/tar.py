@@ -13,6 +13,7 @@ from runtime._formats.store import MANIFEST, Store
 from .._bundle.ownership import is_manifest
 from .files import TIMESTAMP, all_files, write_tar
 from .output import check_replaceable
+from .sbom import SBOM, encode_sbom
 
 _COMPRESSIONS = {".gz": "gz", ".tgz": "gz", ".xz": "xz", ".txz": "xz", ".bz2": "bz2"}
 _OTHER_FORMATS = (".zst", ".zstd", ".tzst", ".lz4", ".zip", ".7z", ".whl")
@@ -41,9 +42,11 @@ def compression_of(path: Path) -> str:
 class Tar:
     def __init__(self, out: Path, is_folder: bool, name: str) -> None:
         self.path = out / f"{name}.tar" if is_folder else out
+        self._name = name
         self.details: dict[str, Any] = {}
         self._compression = compression_of(self.path)
         check_replaceable(self.path, "an archive", lambda p: is_our_tar(p, MANIFEST, is_manifest))
 
     def write(self, store: Store, staged: Path) -> None:
-        write_tar(staged, all_files(store), self._compression)
+        files = {SBOM: lambda: encode_sbom(store, self._name), **all_files(store)}
+        write_tar(staged, files, self._compression)

@@ -2,10 +2,11 @@
 
 import base64
 import hashlib
+import re
 import stat
 import time
 import zipfile
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -13,12 +14,15 @@ from packaging.utils import InvalidWheelFilename, parse_wheel_filename
 from packaging.version import InvalidVersion, Version
 
 from runtime._errors import UsageError
+from runtime._formats.family import Family
+from runtime._formats.libraries import libraries_of
 from runtime._formats.store import Store
 from runtime._formats.targets import Target
 from runtime._formats.wheels import SUFFIX, WHOLE_TABLE, normal_name
 
 from .files import FILE_MODE, TIMESTAMP, all_files
 from .output import check_replaceable
+from .sbom import SBOM, encode_sbom
 
 TAG = "py3-none-any"
 _WHEEL = f"Wheel-Version: 1.0\nGenerator: cubinet\nRoot-Is-Purelib: true\nTag: {TAG}\n"
@@ -68,6 +72,17 @@ def _named_by_file(out: Path, given: Identity, ending: str) -> Identity:
     return found
 
 
+def _notices(store: Store) -> dict[str, str]:
+    """Each one's hash by a file name, which is safe in a path and in a header."""
+    libraries, _ = libraries_of(Family(store, kernel) for kernel in store.manifest.kernels)
+    return {
+        "-".join(re.findall(r"[A-Za-z0-9]+", f"{name[:60]} {version[:40]} {notice[:12]}"))
+        + ".txt": notice
+        for name, version, _, _, notice, _ in libraries
+        if notice
+    }
+
+
 class Wheel:
     def __init__(
         self,
@@ -105,17 +120,18 @@ class Wheel:
         }
         check_replaceable(self.path, "a wheel", _is_ours)
 
-    def _metadata(self, store: Store) -> bytes:
+    def _metadata(self, store: Store, notices: Iterable[str]) -> bytes:
+        licence_files = "".join(f"License-File: {name}\n" for name in notices)
         kernels = "".join(
             f"- `{kernel}`: {', '.join(targets)}\n"
             for kernel, targets in store.manifest.kernels.items()
         )
         # It requires nothing, since an application may carry the runtime under another name.
         return (
-            f"Metadata-Version: 2.1\nName: {self._distribution}\nVersion: {self._version}\n"
+            f"Metadata-Version: 2.4\nName: {self._distribution}\nVersion: {self._version}\n"
             "Summary: GPU kernels compiled ahead of time by Cubinet\n"
             "Classifier: Environment :: GPU :: NVIDIA CUDA\n"
-            "Description-Content-Type: text/markdown\n\n"
+            f"{licence_files}Description-Content-Type: text/markdown\n\n"
             f'Open it with Cubinet: `runtime.load_package("{self._name}")`.\n\n'
             f"Digest: `{store.digest}`\n\n{kernels}"
         ).encode()
@@ -135,6 +151,9 @@ class Wheel:
                 add(f"{self._folder}/{WHOLE_TABLE}", self._whole_table)
             for name, source in all_files(store).items():
                 add(f"{self._folder}/{name}", source())
-            add(f"{info}/METADATA", self._metadata(store))
+            for name, digest in (notices := _notices(store)).items():
+                add(f"{info}/licenses/{name}", store.read("notices", digest))
+            add(f"{info}/sboms/{SBOM}", encode_sbom(store, self._distribution, self._version))
+            add(f"{info}/METADATA", self._metadata(store, notices))
             add(f"{info}/WHEEL", _WHEEL.encode())
             add(f"{info}/RECORD", "".join([*record, f"{info}/RECORD,,\n"]).encode())

@@ -13,6 +13,7 @@ class Product(NamedTuple):
     plan: bytes
     ptx: str
     inputs: Record  # all that the worker's kernels had observed
+    used: list[str]  # those of its files that the kernel's own code led to
 
 
 class Failure(NamedTuple):

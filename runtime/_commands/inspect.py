@@ -10,9 +10,10 @@ from .._bundle import Bundle
 from .._console import add_json, counted, format_table, print_json
 from .._errors import UsageError
 from .._formats.family import StoredVariant
+from .._formats.libraries import NOT_RECORDED, libraries_of
 from .._formats.schema import to_data
 from .._formats.shipped_table import ShippedTable
-from .._formats.store import Store
+from .._formats.store import Store, file_name
 from .._formats.wheels import installed
 from .._kernel import Kernel, dispatcher_of
 from . import options
@@ -57,7 +58,9 @@ def _kernel_report(kernel: Kernel, with_plans: bool) -> dict[str, Any]:
         "spec": family.interface.spec,
         "arguments": family.interface.arguments,
         "axes": family.interface.axes,
-        "provenance": {str(target): index.provenance for target, index in family.indexes.items()},
+        "provenance": {
+            str(target): index.provenance._asdict() for target, index in family.indexes.items()
+        },
         "variants": [_variant_report(variant, with_plans) for variant in variants],
     }
 
@@ -101,11 +104,14 @@ def _show_kernel(kernel: Kernel, with_plans: bool) -> None:
     print(f"\n{usage(kernel.name, family.interface.arguments)}")
     lines = [f"{counted(len(variants), 'variant')} from {family.interface.spec}"]
     for target, index in family.indexes.items():
-        compiler, cuda, builder, sources = index.provenance
+        compiler, cuda, builder, sources, libraries = index.provenance
         lines.append(
             f"{target}: compiler {compiler.version} for CUDA {cuda}, builder {builder.version}"
         )
         lines += [f"  {digest[:12]} {name}" for name, digest in sources.items()]
+        used = [f"{x.name} {x.version}" for x in libraries or () if x.role == "library"]
+        absent = NOT_RECORDED if libraries is None else "none"
+        lines.append(f"  libraries: {', '.join(used) or absent}")
     for axis in family.interface.axes:
         default = f", by default {axis.default[0]}" if axis.default else ""
         lines.append(f"axis {axis.name}: {_ROLES[axis.role]}{default}")
@@ -137,17 +143,25 @@ def run(args: argparse.Namespace) -> int:
     bundle = Bundle(store)
     kernels, tuning = options.chosen_kernels(bundle, args), _tuning(store)
     rejections = ShippedTable(store).rejections
+    libraries, unrecorded = libraries_of(dispatcher_of(kernel).family for kernel in kernels)
     if args.json:
         print_json(
             {
                 "digest": bundle.digest,
                 "tuning": tuning,
                 "rejected": [rejection._asdict() for rejection in rejections],
+                "libraries": to_data(libraries),
+                "libraries_not_recorded": unrecorded,
                 "kernels": [to_data(_kernel_report(kernel, args.plan)) for kernel in kernels],
             }
         )
         return 0
     print(f"{args.bundle}: {counted(len(bundle), 'kernel')}, {bundle.digest}")
+    for library in libraries:
+        notice = f", {file_name('notices', library.notice)}" if library.notice else ""
+        print(f"{library.role}: {library}{notice}")
+    if unrecorded:
+        print(f"libraries: {NOT_RECORDED} for {', '.join(unrecorded)}")
     for row in tuning:
         print(f"tuned: {row['kernel']} on {row['gpu']}, at {counted(row['entries'], 'size')}")
     for name, gpu, variant, reason in rejections:

@@ -73,6 +73,9 @@ class Audit:
             return False
 
         self.files.add(file_name("index", family.digests[target]))
+        for notice in family.indexes[target].provenance.notices:
+            with self._noting("notices", notice):
+                family.store.read("notices", notice)
         for variant in family.walk(target, is_whole):
             self.variants += 1
             with self._noting("plans", variant.entry.plan):

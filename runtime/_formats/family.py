@@ -176,6 +176,7 @@ def bundle_files(store: Store) -> dict[str, tuple[str, str]]:
         family = Family(store, kernel)
         for target, digest in family.digests.items():
             found.append(("index", digest))
+            found += [("notices", notice) for notice in family.indexes[target].provenance.notices]
             for variant in family.walk(target, note):
                 found += [("plans", variant.entry.plan), ("cubins", variant.entry.cubin)]
     return {file_name(*place): place for place in found}

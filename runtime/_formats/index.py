@@ -19,6 +19,7 @@ MAX_DEPTH = 8
 RESERVED_NAMES = ("stream", "device", "options")
 TENSOR_KINDS = ("input", "output", "inout")
 KIND, VALUE = -2, -1  # a feature is one of these, or the number of an axis
+UNKNOWN = "unknown"  # a version or a licence that a library does not state
 ABSENT, NUMBER = 1, 2  # values of KIND; a tensor's comes from `tensor_kind`
 
 _FEATURE = re.compile(rf"(.+)\.(?:(kind)|(value)|shape\[([0-{MAX_RANK - 1}])\])")
@@ -105,11 +106,28 @@ class Tool(NamedTuple):
     sha256: str
 
 
+class Library(NamedTuple):
+    name: str
+    version: str
+    licence: str
+    spdx: bool  # whether `licence` is declared to be an SPDX expression
+    notice: str | None  # the hash of the file that has all its licence notices
+    role: str  # "library", or "compiler" for the DSL
+
+    def __str__(self) -> str:
+        return f"{self.name} {self.version} (licence: {self.licence})"
+
+
 class Provenance(NamedTuple):
     compiler: Tool
     cuda: int  # the compiler's flavour, which is also the oldest CUDA major that loads the cubins
     builder: Tool
     sources: dict[str, str]
+    libraries: tuple[Library, ...] | None = None  # Format 1 does not record them.
+
+    @property
+    def notices(self) -> list[str]:
+        return [library.notice for library in self.libraries or () if library.notice]
 
 
 class Index(NamedTuple):
@@ -157,6 +175,15 @@ _box = schema.mapping_of(_range)
 _names = schema.list_of(schema.text, MAX_LEAVES)
 _values = schema.list_of(schema.literal, 64)
 _tool = schema.record(Tool, version=schema.text, sha256=schema.sha256)
+_library = schema.record(
+    Library,
+    name=schema.text,
+    version=schema.text,
+    licence=schema.text,
+    spdx=schema.boolean,
+    notice=schema.optional(schema.sha256),
+    role=schema.one_of(("library", "compiler")),
+)
 _argument = schema.record(
     Argument,
     name=schema.text,
@@ -208,6 +235,7 @@ read_index = schema.record(
         cuda=schema.integer(12, 99),
         builder=_tool,
         sources=schema.mapping_of(schema.sha256),
+        libraries=schema.Added(schema.list_of(_library, 4096)),
     ),
     common=_box,
     root=read_page,

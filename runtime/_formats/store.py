@@ -21,7 +21,13 @@ T = TypeVar("T")
 FORMAT = 2  # of a new build. What is repacked or joined keeps the format that it had.
 MANIFEST = "manifest.json"
 SHARD_KEY = "shard"  # in the provenance of a folder that holds only a share of a build
-SUFFIXES = {"index": ".json", "plans": ".json", "tuning": ".json", "cubins": ".cubin"}
+SUFFIXES = {
+    "index": ".json",
+    "plans": ".json",
+    "tuning": ".json",
+    "cubins": ".cubin",
+    "notices": ".txt",
+}
 MAX_JSON_BYTES = 32 << 20
 MAX_CUBIN_BYTES = 256 << 20
 _BYTE_LOCK = struct.Struct("hhqqi0q")  # struct flock: kind, whence, start, length, process

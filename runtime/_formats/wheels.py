@@ -107,7 +107,12 @@ def _join_provenance(stores: Sequence[Store]) -> dict[str, Any]:
         return [items[text] for text in sorted(items)]
 
     sources = sorted(union("sources"), key=lambda line: str(line).split(" ", 1)[::-1])
-    return {**stores[0].manifest.provenance, "toolchains": union("toolchains"), "sources": sources}
+    joined = {
+        **stores[0].manifest.provenance,
+        "toolchains": union("toolchains"),
+        "sources": sources,
+    }
+    return joined | ({"libraries": libraries} if (libraries := union("libraries")) else {})
 
 
 def _folders_of(name: str) -> list[Path]:

@@ -9,7 +9,7 @@ import pytest
 import runtime
 from builder._bundle.contents import Contents, read_contents
 from builder._bundle.publish import publish
-from tests.shipping.tools import pack, refused, tool, vectors, with_table
+from tests.shipping.tools import bundle_in, pack, refused, tool, vectors, with_table
 from tests.support.commands import files_in, run_runtime
 from tests.support.serving import run
 
@@ -42,7 +42,7 @@ def test_it_survives_a_registry(bundle, registry, tmp_path):
     labels = json.loads(skopeo("inspect", "--tls-verify=false", pinned))["Labels"]
     skopeo("copy", "--src-tls-verify=false", pinned, f"oci:{tmp_path}/pulled:x")
     folder = unpack(f"{tmp_path}/pulled:x", tmp_path / "unpacked")
-    assert files_in(folder) == files_in(tuned)
+    assert bundle_in(folder) == files_in(tuned)
     run_runtime("verify", folder)
     loaded = runtime.load(folder, digest=labels["cubinet.bundle.digest"])
     assert loaded["scale"].explain(*vectors("f32", 8), device="sm_90").launches
@@ -51,7 +51,7 @@ def test_it_survives_a_registry(bundle, registry, tmp_path):
 def test_umoci_unpacks_it_as_it_is_written(bundle, tmp_path):
     pack(bundle, "oci", tmp_path / "image")
     folder = unpack(f"{tmp_path}/image:latest", tmp_path / "unpacked")
-    assert files_in(folder) == files_in(bundle)
+    assert bundle_in(folder) == files_in(bundle)
     for path in folder.rglob("*"):
         assert path.stat().st_mode & 0o7777 == (0o755 if path.is_dir() else 0o644)
 
@@ -65,7 +65,7 @@ def test_two_architectures_share_their_layers(bundle, registry, tmp_path):
         skopeo("--override-arch", cpu, "copy", "--src-tls-verify=false", source, out)
         assert json.loads(skopeo("inspect", out))["Architecture"] == cpu
     assert layers(tmp_path / "amd64") == layers(tmp_path / "arm64")
-    assert files_in(unpack(f"{tmp_path}/arm64:x", tmp_path / "unpacked")) == files_in(bundle)
+    assert bundle_in(unpack(f"{tmp_path}/arm64:x", tmp_path / "unpacked")) == files_in(bundle)
 
 
 def test_changing_one_kernel_changes_one_layer_and_the_manifests(bundle, changed_bundle, tmp_path):
@@ -94,7 +94,7 @@ def test_many_kernels_stay_within_dockers_layer_limit(bundle, tmp_path):
     assert len(new) <= 101
     assert sum(layer not in old for layer in new) == 2
     unpacked = unpack(f"{tmp_path}/new-image:latest", tmp_path / "unpacked")
-    assert files_in(unpacked) == files_in(tmp_path / "new")
+    assert bundle_in(unpacked) == files_in(tmp_path / "new")
 
 
 @pytest.mark.parametrize("addition", ["tag", "file"])

@@ -14,7 +14,7 @@ from runtime._formats.shipped_table import ShippedTable
 from runtime._formats.store import open_store
 from runtime._formats.timings import arrange, log_scale
 from runtime._formats.tuning_table import Rejection, Winner, encode_table, load_table
-from tests.shipping.tools import GPU_NAME, untar, vectors, with_table_file
+from tests.shipping.tools import GPU_NAME, bundle_in, untar, vectors, with_table_file
 from tests.support.commands import run_runtime
 from tests.support.projects import live_files, run_here
 
@@ -170,7 +170,7 @@ def test_pages_are_verified_packed_and_pruned(bundle, tmp_path):
     tuned = ship(bundle, tmp_path, random_entries(bundle, 3000, random.Random(0)))
     files = live_files(tuned)
     assert run_here("pack", tuned, "--format=tar", "--out", tmp_path / "all.tar").status == 0
-    assert live_files(untar(tmp_path / "all.tar", tmp_path / "all")) == files
+    assert bundle_in(untar(tmp_path / "all.tar", tmp_path / "all")) == files
     assert f"{len(files)} files" in run_runtime("verify", tuned).stdout
     root = tuned / f"tuning/{open_store(tuned).manifest.tuning}.json"
     with pytest.raises(runtime.BundleError, match="expected a whole tuning table"):

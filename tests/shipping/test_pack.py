@@ -11,7 +11,7 @@ import pytest
 
 import runtime
 from builder._pack.sizes import parse_size
-from tests.shipping.tools import SPECS, pack, refused, untar
+from tests.shipping.tools import SPECS, bundle_in, pack, refused, untar
 from tests.support.commands import ROOT, files_in, run_builder, run_runtime
 from tests.support.serving import run
 
@@ -88,7 +88,7 @@ def test_tar_unpacks_to_the_bundle(bundle, tmp_path, name, magic):
     archive = tmp_path / name
     assert pack(bundle, "tar", archive)["bytes"] == archive.stat().st_size
     assert archive.read_bytes().startswith(magic)
-    assert files_in(untar(archive, tmp_path / "out")) == files_in(bundle)
+    assert bundle_in(untar(archive, tmp_path / "out")) == files_in(bundle)
     with tarfile.open(archive) as opened:
         assert {(m.mode, m.uid, m.uname) for m in opened} == {(0o644, 0, ""), (0o755, 0, "")}
         assert opened.getnames()[-1] == "manifest.json"
@@ -107,7 +107,7 @@ def test_equal_cubins_are_stored_once_and_strays_not_at_all(bundle, tmp_path):
     pack(copy, "tar", tmp_path / "all.tar")
     with tarfile.open(tmp_path / "k.tar") as archive:
         assert sum(name.endswith(".cubin") for name in archive.getnames()) == 1
-    assert files_in(untar(tmp_path / "all.tar", tmp_path / "all")) == files_in(bundle)
+    assert bundle_in(untar(tmp_path / "all.tar", tmp_path / "all")) == files_in(bundle)
 
 
 @pytest.mark.parametrize(("form", "out"), FORMATS)

@@ -13,8 +13,9 @@ import pytest
 import runtime
 from builder._bundle.contents import Contents, TableFiles, read_contents
 from builder._bundle.publish import publish
+from builder._pack.sbom import SBOM
 from runtime._formats.store import content_hash, file_name
-from tests.support.commands import ROOT, run_builder
+from tests.support.commands import ROOT, files_in, run_builder
 
 SPECS = ROOT / "tests/shipping/specs"
 DSL = Path(importlib.util.find_spec("cutlass").origin).parent
@@ -46,6 +47,13 @@ def untar(archive, folder):
                 (folder / member.name).parent.mkdir(parents=True, exist_ok=True)
                 (folder / member.name).write_bytes(opened.extractfile(member).read())
     return folder
+
+
+def bundle_in(unpacked):
+    """The files of an archive or an image, but for the CycloneDX list that `pack` adds."""
+    files = files_in(unpacked)
+    del files[SBOM]
+    return files
 
 
 def packed_subset(bundle, folder, *options):

@@ -52,7 +52,7 @@ def test_the_wheel_is_abi3_and_whole(distributions):
 
 
 def test_no_file_of_the_dsl_is_shipped(cubinet_wheel, bundle):
-    """Every pack holds a bundle's files and only a list of its libraries, as the formats' own tests show."""
+    """A pack adds only metadata to the files of a bundle, as the tests of each format show."""
     shipped = members(cubinet_wheel) | files_in(bundle)
     sizes = {len(content) for content in shipped.values()} - {0}
     theirs = {

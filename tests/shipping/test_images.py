@@ -76,7 +76,7 @@ def test_changing_one_kernel_changes_one_layer_and_the_manifests(bundle, changed
     changed = [name for name, (old, new) in zip(names, pairs, strict=True) if old != new]
     assert changed == ["shift", "manifest"]
     with tarfile.open(blob(tmp_path / "new", layers(tmp_path / "new")[-1])) as last:
-        assert last.getnames() == ["manifest.json"]
+        assert last.getnames() == ["sbom.cdx.json", "manifest.json"]
 
 
 def test_many_kernels_stay_within_dockers_layer_limit(bundle, tmp_path):

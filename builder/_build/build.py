@@ -147,14 +147,19 @@ def make_parts(
     for expansion in expansions:
         spec, interface = expansion.spec, expansion.interface
         by_target = groups.get(spec.name, {})
-        # This refuses targets that were built from different versions of a file.
-        cache.sources((m.built for members in by_target.values() for m in members), spec.folder)
+        # This refuses targets that were built from different states of the project.
+        every = [member.built for members in by_target.values() for member in members]
+        cache.sources(every, spec.folder)
+        cache.observed(every, spec.folder)
         for target in dict.fromkeys(job.target for job in expansion.jobs):
             members = by_target[target]
             own, _ = cache.sources((member.built for member in members), spec.folder)
             sources = own | {interface.spec: spec.sha256}
             used = libraries.describe(cache.owners((m.built for m in members), spec.folder))
-            provenance = Provenance(*cache.toolchain, dict(sorted(sources.items())), used)
+            observed = cache.observed((member.built for member in members), spec.folder)
+            provenance = Provenance(
+                *cache.toolchain, dict(sorted(sources.items())), used, observed or None
+            )
             entries = tuple(_entry(member, interface.leaves) for member in members)
             parts.append(Part(spec.name, target, interface, provenance, entries, read))
     return parts

@@ -19,7 +19,13 @@ from .._errors import BuildError
 from .._files import write_atomically
 from .._inputs.distributions import Owners
 from .._inputs.hashes import FileHashes
-from .._inputs.sources import Sources, split_sources, surroundings_of
+from .._inputs.sources import (
+    Sources,
+    project_answers,
+    remedy_for_change,
+    split_sources,
+    surroundings_of,
+)
 from .._inputs.toolchain import Toolchain, identify
 from .._spec.jobs import Job
 from .._workers.outcome import Product
@@ -99,7 +105,7 @@ class Cache:
         self._whole: set[str] = set()
         self._records: dict[str, Record] = {}
         self._surroundings: dict[Path, Surroundings] = {}
-        self._sources: dict[tuple[str, Path], tuple[Sources, Sources]] = {}
+        self._sources: dict[tuple[str, Path], tuple[Sources, Sources, Sources]] = {}
         self._owners: Owners | None = None
         self._shared: dict[int, tuple[object, str]] = {}
 
@@ -234,22 +240,41 @@ class Cache:
         write_atomically(Path(self._path(job)), record, durable=False)
         return built
 
+    def _split(self, digest: str, folder: Path) -> tuple[Sources, Sources, Sources]:
+        if (digest, folder) not in self._sources:
+            record, places = self.record(digest), self.surroundings(folder).places
+            own, others = split_sources(record, places)
+            self._sources[digest, folder] = own, others, project_answers(record, places)
+        return self._sources[digest, folder]
+
+    def _agreed(self, tables: Iterable[tuple[str, Sources]]) -> Sources:
+        """Joins tables, each of which comes with the hash of its record."""
+        first: dict[str, tuple[str, str]] = {}
+        for digest, table in tables:
+            for name, answer in table.items():
+                known, other = first.setdefault(name, (answer, digest))
+                if known != answer:
+                    remedy = remedy_for_change(map(self.record, (digest, other)))
+                    raise BuildError(
+                        f"{name} changed during the build, so the bundle would mix two versions "
+                        f"of it. The bundle is unchanged. {remedy}"
+                    )
+        return {name: answer for name, (answer, _) in first.items()}
+
     def sources(self, variants: Iterable[Built], folder: Path) -> tuple[Sources, Sources]:
         """The user's own files that any of these was built from, and the installed ones."""
-        own: Sources = {}
-        others: Sources = {}
-        for digest in sorted({built.inputs for built in variants}):
-            if (digest, folder) not in self._sources:
-                places = self.surroundings(folder).places
-                self._sources[digest, folder] = split_sources(self.record(digest), places)
-            for known, found in zip((own, others), self._sources[digest, folder], strict=True):
-                for name, content in found.items():
-                    if known.setdefault(name, content) != content:
-                        raise BuildError(
-                            f"{name} changed during the build, so the bundle would mix two "
-                            "versions of it. The bundle is unchanged. Build again."
-                        )
+        digests = sorted({built.inputs for built in variants})
+        own, others = (
+            self._agreed((d, self._split(d, folder)[i]) for d in digests) for i in (0, 1)
+        )
         return own, others
+
+    def observed(self, variants: Iterable[Built], folder: Path) -> Sources:
+        """What else these learnt about the project. A file may not be both read and missing."""
+        splits = {d: self._split(d, folder) for d in sorted({built.inputs for built in variants})}
+        agreed = self._agreed((d, own | answers) for d, (own, _, answers) in splits.items())
+        names = {name for _, _, answers in splits.values() for name in answers}
+        return {name: agreed[name] for name in sorted(names)}
 
     def owners(self, variants: Iterable[Built], folder: Path) -> set[str]:
         """The distributions that any of these used, as they are installed now."""

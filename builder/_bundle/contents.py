@@ -132,7 +132,10 @@ class Contents:
 
 def _provenance(parts: Sequence[Part]) -> dict[str, Any]:
     """A summary for people. Each index has its own kernel's in full."""
-    toolchains = {to_json(part.provenance._replace(sources={}, libraries=None)) for part in parts}
+    toolchains = {
+        to_json(part.provenance._replace(sources={}, libraries=None, observed=None))
+        for part in parts
+    }
     sources = {f"{digest} {name}" for p in parts for name, digest in p.provenance.sources.items()}
     libraries = {str(library) for part in parts for library in part.provenance.libraries or ()}
     return {

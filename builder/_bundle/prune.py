@@ -5,7 +5,14 @@ from typing import NamedTuple
 
 from runtime import BundleError
 from runtime._formats.family import bundle_files
-from runtime._formats.store import MANIFEST, SUFFIXES, Store, is_in_use, open_store
+from runtime._formats.store import (
+    MANIFEST,
+    SUFFIXES,
+    Store,
+    has_unknown_reader,
+    is_in_use,
+    open_store,
+)
 
 from .._errors import BuildError
 from .._files import PARTIAL_FILE
@@ -19,7 +26,7 @@ class Pruned(NamedTuple):
     kept_manifests: int
 
 
-def _history(folder: Path) -> list[Path]:
+def history_of(folder: Path) -> list[Path]:
     """The manifests that were replaced, the latest first."""
     numbered = [path for path in (folder / HISTORY).glob("*.json") if path.stem.isdecimal()]
     ours = [path for path in numbered if path.is_file() and is_manifest(path.read_bytes())]
@@ -58,7 +65,13 @@ def prune(folder: Path, keep: int, dry_run: bool = False) -> Pruned:
     """Keeps the bundle, the last `keep` before it, and any that a process has open."""
     folder = open_store(folder).roots[0]
     with locked(folder):
-        store, history = open_store(folder), _history(folder)
+        store, history = open_store(folder), history_of(folder)
+        if has_unknown_reader(store, [manifest.read_bytes() for manifest in history]):
+            raise BuildError(
+                f"A process has a bundle of {folder} open whose manifest is gone, as happens when "
+                "a new bundle is copied over the folder. Nothing shows which files it needs, so "
+                "nothing was deleted. Prune once that process has ended."
+            )
         spared = _spared(store, history, keep)
         needed = set(bundle_files(store)).union(*spared.values())
         doomed = [manifest for manifest in history if manifest not in spared]

@@ -106,12 +106,15 @@ def _read(owners: dict[str, Part], folder: str, digest: str) -> bytes:
 
 def _joined(pieces: Sequence[Part]) -> Part:
     sources = {name: digest for p in pieces for name, digest in p.provenance.sources.items()}
+    observed = {n: h for p in pieces for n, h in (p.provenance.observed or {}).items()}
     entries = sorted((e for piece in pieces for e in piece.entries), key=lambda e: e.order)
     owners = {digest: p for p in pieces for e in p.entries for digest in (e.plan, e.cubin)}
     owners |= {notice: piece for piece in pieces for notice in piece.provenance.notices}
     libraries = in_order(each for piece in pieces for each in piece.provenance.libraries or ())
     provenance = pieces[0].provenance._replace(
-        sources=dict(sorted(sources.items())), libraries=libraries or None
+        sources=dict(sorted(sources.items())),
+        libraries=libraries or None,
+        observed=dict(sorted(observed.items())) or None,
     )
     read = functools.partial(_read, owners)
     return replace(pieces[0], provenance=provenance, entries=tuple(entries), read=read)
@@ -141,7 +144,7 @@ def merge_shards(folders: Sequence[Path]) -> tuple[list[Part], str]:
         for part in (part for kernel in store.manifest.kernels for part in parts_of(store, kernel)):
             pieces.setdefault((part.kernel, part.target), []).append(part)
             by_kernel.setdefault(part.kernel, []).append((folder, part))
-            for name, digest in part.provenance.sources.items():
+            for name, digest in part.provenance.answers.items():
                 known, other = sources.setdefault((part.kernel, name), (digest, folder))
                 if known != digest:
                     raise BuildError(

@@ -1,18 +1,21 @@
 """The tuning table of a new bundle. It inherits the rejections of the bundle that it replaces."""
 
 import contextlib
-from collections.abc import Sequence
+import functools
+from collections.abc import Iterable, Sequence
 from pathlib import Path
 
 from runtime import BundleError
 from runtime._console import counted, warn
+from runtime._formats.hashing import lasting_hash
 from runtime._formats.rejections import Names, distinct, not_implied, rejections_in
-from runtime._formats.schema import Malformed, parse_json
+from runtime._formats.schema import Malformed, parse_json, to_json
 from runtime._formats.shipped_table import ShippedTable, write_table
-from runtime._formats.store import MANIFEST, content_hash, open_store, read_file
+from runtime._formats.store import MANIFEST, Store, content_hash, open_store, read_file
 from runtime._formats.tuning_table import Rejection, Winner, fresh_and_stale, read_table
 
 from .contents import Part, TableFiles, named_entries, parts_of, variant_names
+from .prune import history_of
 
 
 def shipped_rejections(table: ShippedTable) -> list[Rejection]:
@@ -56,6 +59,50 @@ def table_of(
     return TableFiles.new(write_table(entries, rejected))
 
 
+def _by_code(parts: Iterable[Part]) -> dict[tuple[str, bytes], str]:
+    """Variants' hashes, by their kernel and by what an edit to the spec's rules leaves alike."""
+    return {
+        (
+            part.kernel,
+            to_json([str(part.target), entry.cubin, sorted(entry.params.items())]),
+        ): lasting_hash(entry, functools.partial(part.plan, entry))
+        for part in parts
+        for entry in part.entries
+    }
+
+
+def _carried_over(
+    folder: Path, rejections: Sequence[Rejection], parts: Sequence[Part]
+) -> list[Rejection]:
+    """For new variants whose code was rejected under another hash.
+
+    The latest bundle that had the code decides, so a rejection that was lifted stays so.
+    """
+    kernels = {rejection.kernel for rejection in rejections}
+    waiting = _by_code(part for part in parts if part.kernel in kernels)
+    heirs: dict[tuple[str, str], list[str]] = {}
+    for manifest in (folder / MANIFEST, *history_of(folder)) if waiting else ():
+        for kernel in {kernel for kernel, _ in waiting}:
+            with contextlib.suppress(BundleError):
+                store = Store([folder], manifest.read_bytes())
+                old = _by_code(parts_of(store, kernel) if kernel in store.manifest.kernels else ())
+                for code in old.keys() & waiting.keys():
+                    heirs.setdefault((kernel, old[code]), []).append(waiting.pop(code))
+    known = {rejection[:3] for rejection in rejections}
+    carried = distinct(
+        rejection._replace(variant=heir)
+        for rejection in rejections
+        for heir in heirs.get((rejection.kernel, rejection.variant), ())
+        if (rejection.kernel, rejection.gpu, heir) not in known
+    )
+    for kernel, gpu, variant, _ in carried:
+        warn(
+            f"{variant[:12]} of {kernel} stays rejected on {gpu}, since it has the cubin and the "
+            f"axis values of a rejected one. `cubinet tuning --lift {variant[:12]}` undoes this."
+        )
+    return carried
+
+
 def after_whole_build(folder: Path, parts: Sequence[Part]) -> TableFiles:
     rejections, tuned = table_to_replace(folder)
     if tuned and rejections:
@@ -63,6 +110,7 @@ def after_whole_build(folder: Path, parts: Sequence[Part]) -> TableFiles:
         warn(f"the new bundle in {folder} keeps {kept} of the old tuning table, and no winner.")
     elif tuned:
         warn(f"the new bundle in {folder} has no tuning table; the old one had.")
+    rejections += _carried_over(folder, rejections, parts)
     return table_of([], rejections, variant_names(parts) if rejections else {})
 
 
@@ -75,6 +123,7 @@ def after_partial_build(folder: Path, parts: Sequence[Part]) -> TableFiles:
     if stale:
         warn("tuning entries for variants that changed were dropped. Tune them again.")
     rejections = shipped_rejections(old)
+    rejections += _carried_over(folder, rejections, parts)
     names = variant_names(parts) if rejections else {}
     if fresh == entries and distinct(rejections, names) == distinct(old.rejections, names):
         return TableFiles.shipped(old)

@@ -54,7 +54,7 @@ def _check_one_version(folder: Path, kept: Sequence[Part], parts: Sequence[Part]
                 f"{was.version}, and the new one for {new.target} from {library.version}. Build "
                 "all of its targets together."
             )
-        before, now = old.provenance.sources, new.provenance.sources
+        before, now = old.provenance.answers, new.provenance.answers
         changed = [name for name in sorted(before.keys() & now.keys()) if before[name] != now[name]]
         if old.interface.spec != new.interface.spec:
             changed.append(old.interface.spec)

@@ -11,7 +11,7 @@ from runtime._jit.observer import Observer
 
 from .._errors import VariantError
 from .._inputs.distributions import Owners
-from .._inputs.sources import places_for, split_sources
+from .._inputs.sources import places_for, remedy_for_change, split_sources
 from .._spec.jobs import Job
 from .._workers.process import INHERITED
 from .reach import Reach
@@ -58,7 +58,8 @@ class InputTracker:
     def record(self) -> Record:
         record = self._observer.record()
         if self._observer.edited:
-            raise VariantError(f"{self._observer.edited[0]} changed during the build. Build again.")
+            path, remedy = self._observer.edited[0], remedy_for_change([record])
+            raise VariantError(f"{path} changed during the build. {remedy}")
         return record
 
     def used(self, record: Record) -> list[str]:

@@ -1,12 +1,25 @@
 """Where a spec's kernels find their files, alike for a worker and for its parent."""
 
+import contextlib
 import functools
+import hashlib
 import os
+import re
 import sys
+from collections.abc import Iterable
 from pathlib import Path
 
-from runtime._jit.hashes import Hashes
-from runtime._jit.inputs import Record, Surroundings, shown
+from runtime._jit.hashes import Hashes, is_hash
+from runtime._jit.inputs import (
+    CHILD,
+    UNSETTLED,
+    Record,
+    Surroundings,
+    parts_of,
+    question,
+    shown,
+    subject,
+)
 from runtime._jit.places import Places, is_installed
 
 from .toolchain import toolchain_paths
@@ -29,14 +42,77 @@ def surroundings_of(folder: Path, hashes: Hashes) -> Surroundings:
 
 
 def split_sources(record: Record, places: Places) -> tuple[Sources, Sources]:
-    """The user's own files, and the rest: installed ones, and those at a fixed path."""
+    """The user's own files, and the rest: installed ones, and those at a fixed path.
+
+    Those that the trace went on to write are left out, since each worker may find another version.
+    """
     own, others = {}, {}
     for name, digest in record.files().items():
+        if name in record.outputs:
+            continue
         if name[0] == "/" or is_installed(places.locate(name) or ""):
             others[_printable(name)] = digest
         else:
             own[_printable(name)] = digest
     return own, others
+
+
+def _words_in_modules(record: Record, places: Places) -> set[str]:
+    words: set[str] = set()
+    for name in record.files():
+        path = places.locate(name) or ""
+        if name[0] != "/" and path.endswith(".py") and not is_installed(path):
+            with contextlib.suppress(OSError):
+                words.update(re.findall(r"\w+", Path(path).read_text(errors="replace")))
+    return words
+
+
+def project_answers(record: Record, places: Places) -> Sources:
+    """The hash of each thing that a trace learnt about the project, other than a file's bytes.
+
+    A bundle holds these, so they leave out what differs between checkouts or machines.
+    """
+    outputs = {os.path.normpath(name) for name in record.outputs}
+    filled = {os.path.dirname(name) or "." for name in outputs}
+    generated = {part.partition(".")[0] for name in outputs for part in name.split("/")}
+    named = _words_in_modules(record, places) - sys.stdlib_module_names
+    answers = {}
+    for asked, answer in record.answers.items():
+        if answer == UNSETTLED or len(parts := parts_of(asked)) < 2:
+            continue
+        kind, name, *details = parts
+        if kind == "import":
+            details = [entry for entry in details if entry.startswith("./")]
+            answer = " ".join(p for p in parts_of(answer) if p.startswith("./") and ": " in p)
+            last = name.rpartition(".")[2]
+            # Libraries also search the project, for modules that differ between machines.
+            counts = bool(details) and last not in generated and (bool(answer) or last in named)
+        elif kind in ("file", "kind", "link", "real", "list", "access", "stat", "lstat"):
+            counts = name.startswith("./") and not is_hash(answer)
+            counts &= os.path.normpath(name) not in (
+                outputs | filled if kind == "list" else outputs
+            )
+            counts &= not kind.endswith("stat") or details == ["st_size"]
+        else:
+            counts = kind == "matches"
+        if counts:
+            # A missing file takes the name that it has among the sources once it is there.
+            how = "" if kind == "file" else f" ({' '.join([kind, *details])})"
+            answers[_printable(subject(asked) + how)] = hashlib.sha256(
+                os.fsencode(question(kind, answer))
+            ).hexdigest()
+    return answers
+
+
+def remedy_for_change(records: Iterable[Record]) -> str:
+    """For a file that changed during a build."""
+    if any(CHILD in record.unfollowed for record in records):
+        return (
+            "If a child process writes it, have it write to a temporary folder, as from "
+            "`tempfile.mkdtemp()`, since variants are compiled side by side. If you edited it, "
+            "build again."
+        )
+    return "Build again."
 
 
 def _printable(name: str) -> str:

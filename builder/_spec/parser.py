@@ -124,6 +124,15 @@ def _read_axes(document: _Document, warnings: list[str]) -> dict[str, AxisSpec]:
     return axes
 
 
+def _conditions(items: Sequence[Node], known: Collection[str]) -> tuple[Formula, ...]:
+    for item in items:
+        if type(item.value) is int:
+            raise item.expected(
+                "a condition", " A comma starts the next item, so write 50257 and not 50,257."
+            )
+    return tuple(read_formula(item, known) for item in items)
+
+
 def _check_unambiguous(
     when: Sequence[Formula], args: tuple[ArgSpec, ...], fixed: Collection[str]
 ) -> None:
@@ -159,7 +168,7 @@ def parse_spec(node: Node, sha256: str) -> Spec:
     lets, device = formulas(let_nodes), formulas(device_nodes)
     _check_lets({**{fact: f for fact, f in device.items() if fact not in axes}, **lets})
     args = read_args(keys["args"], late)
-    when = tuple(read_formula(item, late) for item in document.items("when"))
+    when = _conditions(document.items("when"), late)
     _check_unambiguous(when, args, early)
     waiver = keys.get("pdl_without_wait")
     return Spec(
@@ -176,8 +185,8 @@ def parse_spec(node: Node, sha256: str) -> Spec:
             for axis, item in document.section("defaults", axes).items()
         },
         lets=lets,
-        where=tuple(read_formula(item, early) for item in document.items("where")),
-        default_build=tuple(read_formula(item, early) for item in document.items("default_build")),
+        where=_conditions(document.items("where"), early),
+        default_build=_conditions(document.items("default_build"), early),
         init=formulas(document.section("init")) if "init" in keys else None,
         dims={
             dim: DimSpec(item.location, formulas(item.as_mapping(DIM_KEYS)))

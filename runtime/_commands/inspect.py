@@ -104,7 +104,7 @@ def _show_kernel(kernel: Kernel, with_plans: bool) -> None:
     print(f"\n{usage(kernel.name, family.interface.arguments)}")
     lines = [f"{counted(len(variants), 'variant')} from {family.interface.spec}"]
     for target, index in family.indexes.items():
-        compiler, cuda, builder, sources, libraries = index.provenance
+        compiler, cuda, builder, sources, libraries, _ = index.provenance
         lines.append(
             f"{target}: compiler {compiler.version} for CUDA {cuda}, builder {builder.version}"
         )

@@ -124,6 +124,12 @@ class Provenance(NamedTuple):
     builder: Tool
     sources: dict[str, str]
     libraries: tuple[Library, ...] | None = None  # Format 1 does not record them.
+    observed: dict[str, str] | None = None  # hashes of what else its traces learnt of the project
+
+    @property
+    def answers(self) -> dict[str, str]:
+        """Two builds from one state of a project agree on each name that they share."""
+        return self.sources | (self.observed or {})
 
     @property
     def notices(self) -> list[str]:
@@ -236,6 +242,7 @@ read_index = schema.record(
         builder=_tool,
         sources=schema.mapping_of(schema.sha256),
         libraries=schema.Added(schema.list_of(_library, 4096)),
+        observed=schema.Added(schema.mapping_of(schema.sha256)),
     ),
     common=_box,
     root=read_page,

@@ -3,6 +3,7 @@
 import contextlib
 import fcntl
 import hashlib
+import itertools
 import json
 import os
 import stat
@@ -178,9 +179,13 @@ class ComposedStore(Store):
         return self._own.get(file_name(folder, digest)) or super().read(folder, digest)
 
 
-def _lock_byte(folder: int, command: int, kind: int, manifest: bytes) -> int:
-    """Each manifest has its own byte of the folder, so this lock outlives the manifest's file."""
-    request = _BYTE_LOCK.pack(kind, os.SEEK_SET, int(content_hash(manifest)[:15], 16), 1, 0)
+def _byte_of(manifest: bytes) -> int:
+    """Each manifest has its own byte of the folder, so that lock outlives the manifest's file."""
+    return int(content_hash(manifest)[:15], 16)
+
+
+def _lock_bytes(folder: int, command: int, kind: int, start: int, length: int = 1) -> int:
+    request = _BYTE_LOCK.pack(kind, os.SEEK_SET, start, length, 0)
     return int(_BYTE_LOCK.unpack(fcntl.fcntl(folder, command, request))[0])
 
 
@@ -191,7 +196,7 @@ def _mark_in_use(store: Store, manifest: int) -> None:
     with contextlib.suppress(OSError):
         store.descriptor = folder = _open(store.roots[0])
         weakref.finalize(store, os.close, folder)
-        _lock_byte(folder, fcntl.F_OFD_SETLK, fcntl.F_RDLCK, store.manifest_bytes)
+        _lock_bytes(folder, fcntl.F_OFD_SETLK, fcntl.F_RDLCK, _byte_of(store.manifest_bytes))
 
 
 def is_in_use(current: Store, replaced: Path) -> bool:
@@ -201,11 +206,21 @@ def is_in_use(current: Store, replaced: Path) -> bool:
             fcntl.flock(file, fcntl.LOCK_EX | fcntl.LOCK_NB)
         except BlockingIOError:
             return True
+    return _is_held(current, _byte_of(replaced.read_bytes()), 1)
+
+
+def _is_held(store: Store, start: int, length: int) -> bool:
     with contextlib.suppress(OSError):
-        if (folder := current.descriptor) is not None:
-            held = _lock_byte(folder, fcntl.F_OFD_GETLK, fcntl.F_WRLCK, replaced.read_bytes())
+        if (folder := store.descriptor) is not None and length:
+            held = _lock_bytes(folder, fcntl.F_OFD_GETLK, fcntl.F_WRLCK, start, length)
             return held != fcntl.F_UNLCK
     return False
+
+
+def has_unknown_reader(current: Store, replaced: Sequence[bytes]) -> bool:
+    """Whether a process has the folder open under a manifest that is none of these."""
+    known = sorted({-1, 16**15, *map(_byte_of, (current.manifest_bytes, *replaced))})
+    return any(_is_held(current, a + 1, b - a - 1) for a, b in itertools.pairwise(known))
 
 
 def open_store(path: str | os.PathLike[str]) -> Store:

@@ -34,6 +34,18 @@ def python_asks() -> bool:
     return _is_python(next(_stack()))
 
 
+def only_asker() -> str | None:
+    """The module of the standard library that made the call, if no other of them led to it."""
+    modules = set(map(_module, itertools.takewhile(_is_python, _stack())))
+    return modules.pop() if len(modules) == 1 else None
+
+
+def is_copying_status() -> bool:
+    """Whether shutil is handing a file's times and attributes on to its copy."""
+    frame = next(_stack())
+    return _module(frame) == "shutil" and frame.f_code.co_name in ("copystat", "_copyxattr")
+
+
 def is_housekeeping() -> bool:
     for frame in _stack():
         if not _is_python(frame) or frame.f_code.co_name == "<module>":

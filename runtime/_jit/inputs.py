@@ -8,7 +8,7 @@ import hashlib
 import os
 import re
 import stat
-from collections.abc import Callable, Iterable, Mapping
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from typing import NamedTuple
 
 from .hashes import ABSENT, FOLDER, SPECIAL, UNREADABLE, Hashes, is_hash
@@ -16,11 +16,17 @@ from .places import Places, is_installed
 
 SEARCH_PATH = "*"  # among an import's entries: all those that Python started with
 UNSETTLED = "more than one answer"
+CHILD = "starts a child process"
 _SEPARATOR = "\0"  # No path holds one.
 
 
 def question(kind: str, *arguments: str) -> str:
     return _SEPARATOR.join((kind, *arguments))
+
+
+def parts_of(text: str) -> list[str]:
+    """Of a question, or of an import's answer."""
+    return text.split(_SEPARATOR)
 
 
 class Record(NamedTuple):
@@ -29,6 +35,7 @@ class Record(NamedTuple):
     answers: dict[str, str]  # by question
     unfollowed: list[str]  # what the trace did whose inputs cannot be seen
     unsettled: list[str]  # what changed while it ran
+    outputs: Sequence[str] = ()  # the names of what it wrote, perhaps after asking about them
 
     def files(self) -> dict[str, str]:
         """The hash of each file that was read or loaded, by its name."""

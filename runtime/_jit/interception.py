@@ -17,17 +17,16 @@ from collections.abc import Callable, Collection, Iterator, Sequence
 from importlib.machinery import FileFinder, PathFinder, SourceFileLoader
 from typing import Any
 
-from .callers import Frameworks, is_housekeeping, python_asks
-from .inputs import kind_of
+from .callers import Frameworks, is_copying_status, is_housekeeping, only_asker, python_asks
+from .inputs import CHILD, kind_of
 from .measurements import Entries, Status
 from .native_code import reaches_outside
 from .observer import Observer
 from .places import is_installed
 
-_CHILD = "starts a child process"
 _UNFOLLOWED = {
-    **dict.fromkeys(("subprocess.Popen", "os.system", "os.posix_spawn", "os.exec"), _CHILD),
-    **dict.fromkeys(("os.fork", "os.forkpty"), _CHILD),
+    **dict.fromkeys(("subprocess.Popen", "os.system", "os.posix_spawn", "os.exec"), CHILD),
+    **dict.fromkeys(("os.fork", "os.forkpty"), CHILD),
     **dict.fromkeys(("socket.connect", "socket.bind", "socket.sendto"), "uses a socket"),
     **dict.fromkeys(("socket.getaddrinfo", "socket.gethostbyname"), "looks up a host"),
     **dict.fromkeys(("os.getxattr", "os.listxattr"), "reads extended attributes"),
@@ -60,6 +59,7 @@ class Interception:
             "os.rmdir": self._on_removal,
             "os.rename": self._on_rename,
             "os.link": self._on_link,
+            "os.symlink": self._on_symlink,
             "sqlite3.connect": self._on_database,
             "ctypes.dlopen": self._on_library,
             "ctypes.dlsym": self._on_symbol,
@@ -148,7 +148,7 @@ class Interception:
             (os.path, "realpath", before(self._on_realpath, hide=True)),
             (environment, "__getitem__", before(self._on_variable)),
             (environment, "__iter__", before(lambda _: self._survey(observer.saw_all_variables))),
-            (_posixsubprocess, "fork_exec", before(lambda *_: self._give_up(_CHILD))),
+            (_posixsubprocess, "fork_exec", before(lambda *_: self._give_up(CHILD))),
             (PathFinder, "find_spec", before(self._on_search, hide=True)),
             (FileFinder, "find_spec", before(self._on_folder_search, hide=True)),
             (pkgutil, "get_importer", before(self._on_importer, hide=True)),
@@ -161,11 +161,11 @@ class Interception:
                 if getattr(globber, name) is self._wrapped[name].__wrapped__:
                     setattr(globber, name, staticmethod(self._wrapped[name]))
 
-    def _path(self, path: Any, dir_fd: int | None = None) -> str:
+    def _path(self, path: Any, dir_fd: int | None = None, follow: bool = True) -> str:
         if isinstance(path, int):
             return self._observer.absolute(os.readlink(f"/proc/self/fd/{path}"))
         folder = "" if dir_fd in (None, -1) else self._path(dir_fd)
-        return self._observer.absolute(os.path.join(folder, os.fsdecode(path or ".")))
+        return self._observer.absolute(os.path.join(folder, os.fsdecode(path or ".")), follow)
 
     def _counts(self) -> bool:
         return not is_housekeeping() and not self._frameworks.are_starting()
@@ -173,7 +173,7 @@ class Interception:
     def _look(self, kind: str, path: Any, dir_fd: int | None = None, *details: str) -> str | None:
         if not self._counts():
             return None
-        self._observer.saw(kind, path := self._path(path, dir_fd), *details)
+        self._observer.saw(kind, path := self._path(path, dir_fd, kind != "link"), *details)
         return str(path)
 
     def _survey(self, note: Callable[..., None], *args: str) -> None:
@@ -181,7 +181,7 @@ class Interception:
             note(*args)
 
     def _give_up(self, deed: str, *_: object) -> None:
-        if not self._frameworks.is_survey():
+        if not self._frameworks.is_survey() and not is_copying_status():
             self._observer.cannot_follow(deed)
 
     def _on_variable(self, _: object, key: str | bytes) -> None:
@@ -214,6 +214,7 @@ class Interception:
         else:
             kind = "kind" if follow_symlinks else "link"
             seen = self._tell(self._look, kind, path, where.get("dir_fd"))
+            self._tell(self._on_line_lookup, path)
         if real.__name__ == "stat":
             where["follow_symlinks"] = follow_symlinks
         status = real(path, **where)
@@ -224,14 +225,25 @@ class Interception:
         kind = "stat" if follow_symlinks else "lstat"
         return Status(status, functools.partial(self._tell, self._on_field, kind, seen))
 
+    def _on_line_lookup(self, path: Any) -> None:
+        """Code that calls linecache itself learns whether the file is there, but not its times."""
+        if only_asker() == "linecache" and not self._frameworks.are_starting():
+            self._observer.saw("kind", self._path(path))
+
     def _open_file(self, descriptor: int) -> str | None:
         path = os.readlink(f"/proc/self/fd/{descriptor}")
         return path if os.path.isfile(path) and self._counts() else None
 
     def _on_field(self, kind: str, path: str, field: str, value: object) -> None:
+        if is_copying_status():
+            return
         # Python reads these to learn a path's kind, or whether two paths are one file.
         if field not in ("st_mode", "st_ino", "st_dev", "st_blksize") or not python_asks():
             self._observer.saw(kind, path, field, answer=str(value))
+        elif field == "st_ino":  # Links decide that, and unlike inodes they survive a move.
+            self._observer.saw("real", path)
+            if os.path.isfile(path):
+                self._observer.saw(kind, path, "st_nlink")
 
     def _on_os_open(self, path: Any, flags: int, mode: int = 0, *, dir_fd: Any = None) -> None:
         self._on_open(self._path(path, dir_fd), None, flags)
@@ -243,12 +255,15 @@ class Interception:
         if flags & os.O_EXCL:
             self._look("kind", path)
         if flags & os.O_TRUNC or (flags & os.O_EXCL and not os.path.lexists(path)):
+            if os.path.islink(path):  # The write goes through it, so where it leads counts.
+                observer.saw("link", path)
+                self._replace(os.path.realpath(path))
             self._replace(path)
         elif flags & (os.O_WRONLY | os.O_RDWR):
             if flags & os.O_RDWR:
                 self._read(path)
             observer.extends(path)
-        elif "/__pycache__/" not in path:
+        elif "/__pycache__/" not in path or not is_housekeeping():
             self._read(path)
 
     def _read(self, path: str) -> None:
@@ -258,7 +273,7 @@ class Interception:
 
     def _replace(self, path: str) -> None:
         # Code that fails to write a file may go on to read the one that is there.
-        place = path if os.path.exists(path) else os.path.dirname(path)
+        place = path if os.path.exists(path) and not os.path.islink(path) else os.path.dirname(path)
         if path != os.devnull and os.access(place, os.W_OK):
             self._observer.replaces(path)
             # Its finder would miss a module that is written within one tick of the clock.
@@ -269,13 +284,17 @@ class Interception:
             self._observer.made_folder(path)
 
     def _on_removal(self, path: Any, dir_fd: int) -> None:
-        self._replace(self._path(path, dir_fd))
+        self._replace(self._path(path, dir_fd, follow=False))
+
+    def _on_symlink(self, _: object, link: Any, dir_fd: int) -> None:
+        if not os.path.lexists(link := self._path(link, dir_fd, follow=False)):
+            self._replace(link)
 
     def _on_link(self, source: Any, target: Any, source_fd: int, target_fd: int) -> None:
-        source, target = self._path(source, source_fd), self._path(target, target_fd)
-        self._read(source)
-        if os.path.isfile(source):
-            self._replace(target)
+        is_link = os.path.islink(self._path(source, source_fd, follow=False))
+        self._read(source := self._path(source, source_fd))
+        if is_link or os.path.isfile(source):
+            self._replace(self._path(target, target_fd, follow=False))
 
     def _on_rename(self, source: Any, target: Any, source_fd: int, target_fd: int) -> None:
         self._on_link(source, target, source_fd, target_fd)

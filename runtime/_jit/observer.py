@@ -1,5 +1,6 @@
 """Keeps the record of a trace's inputs. interception.py tells it what the trace does."""
 
+import itertools
 import os
 import sys
 import time
@@ -7,6 +8,7 @@ from collections.abc import Collection, Iterable, Sequence
 
 from .hashes import ABSENT, SPECIAL, Hashes, is_hash
 from .inputs import (
+    CHILD,
     SEARCH_PATH,
     UNSETTLED,
     Record,
@@ -20,6 +22,8 @@ from .naming import Naming
 from .places import Places, is_installed, is_within
 
 _MAX_TEXT_BYTES = 1 << 20
+_MAX_LINKS = 40  # as in Linux
+_TICK_NS = 20_000_000  # Files' times may lag the clock by this much.
 _KERNELS_FILES = ("/proc/", "/sys/")
 # Installers put these in to find packages. What they find is recorded instead.
 _INSTALLERS_MODULES = ("__editable__", "_editable", "_distutils_hack", "_virtualenv")
@@ -51,6 +55,8 @@ class Observer:
         self._written: set[str] = set()
         self._made: set[str] = set()
         self._extended: dict[str, str] = {}  # path: its hash before the trace added to it
+        self._child_ns: int | None = None  # when the first child process started
+        self._from_child: dict[str, str] = {}  # path: hash, of what was written since then
         self.edited: list[str] = []  # files of which the trace may have used two versions
 
     def _note(self, asked: str, answer: str) -> None:
@@ -61,8 +67,31 @@ class Observer:
     def _ask(self, kind: str, *arguments: str) -> None:
         self._note(question(kind, *arguments), self._now.answer(kind, *arguments))
 
-    def absolute(self, path: str) -> str:
-        """With no `..` in it. A link before one decides where that leads."""
+    def absolute(self, path: str, follow: bool = True) -> str:
+        """With no `..` in it, and through no link that the trace made, since those are not inputs.
+
+        Without `follow`, the path may still end in such a link.
+        """
+        path = self._without_dots(path)
+        for _ in range(_MAX_LINKS):
+            if not (link := self._own_link(path if follow else os.path.dirname(path))):
+                break
+            target = os.path.join(os.path.dirname(link), os.readlink(link))
+            path = self._without_dots(target + path.removeprefix(link))
+        return path
+
+    def _own_link(self, path: str) -> str | None:
+        """The first on the way to `path`."""
+        if not self._written and not f"{path}/".startswith((*self._scratches, "/proc/self/fd/")):
+            return None
+        for start in itertools.accumulate(path.split("/"), "{}/{}".format):
+            is_own = self._is_output(start) or start.startswith("/proc/self/fd/")
+            if is_own and os.path.islink(start):
+                return start
+        return None
+
+    def _without_dots(self, path: str) -> str:
+        """What stands before a `..` decides where that leads, and whether it leads anywhere."""
         if not path.startswith("/"):
             self.saw_current_folder()
             path = f"{os.getcwd()}/{path}"
@@ -70,10 +99,9 @@ class Observer:
             before, _, after = f"{path}/".partition("/../")
             before = os.path.normpath(before or "/")
             self.saw("real", before)
+            self.saw("kind", before)
             path = f"{os.path.dirname(os.path.realpath(before))}/{after}"
-        path = "/" + os.path.normpath(path).lstrip("/")
-        indirect = f"{path}/".startswith((*self._scratches, "/proc/self/fd/"))
-        return os.path.realpath(path) if indirect else path
+        return "/" + os.path.normpath(path).lstrip("/")
 
     def _is_output(self, path: str) -> bool:
         return path in self._written or f"{path}/".startswith(self._scratches)
@@ -104,6 +132,9 @@ class Observer:
             return
         if is_hash(digest):
             self._opened[path] = stamp, digest
+            is_new = self._child_ns and os.stat(path).st_ctime_ns >= self._child_ns
+            if is_new and self._from_child.setdefault(path, digest) != digest:
+                self.edited.append(path)
             if may_spell_paths and os.path.getsize(path) < _MAX_TEXT_BYTES:
                 with open(path, errors="replace") as file:
                     self.naming.add_text(file.read(), least_depth=1 + is_installed(path))
@@ -113,6 +144,8 @@ class Observer:
     def replaces(self, path: str) -> None:
         """What is there from now on is the trace's own work."""
         self._check_untouched(path)
+        # If it has changed, another worker generated it first.
+        self.edited = [each for each in self.edited if each != path]
         self._opened.pop(path, None)
         self._written.add(path)
         self.places.forget(os.path.dirname(path))
@@ -207,6 +240,12 @@ class Observer:
 
     def cannot_follow(self, deed: str) -> None:
         self._unfollowed[deed] = None
+        if deed == CHILD:
+            self._child_ns = self._child_ns or time.time_ns() - _TICK_NS
+            # It may write these again. They are hashed anew when they are next read.
+            for path in self._from_child.keys() & self._opened.keys():
+                self._check_untouched(path)
+                del self._opened[path]
 
     def _check_untouched(self, path: str) -> None:
         before = self._opened.get(path)
@@ -221,4 +260,14 @@ class Observer:
         for path in self._opened:
             self._check_untouched(path)
         answers = dict(sorted(self._answers.items()))
-        return Record(answers, list(self._unfollowed), list(self._unsettled))
+        return Record(answers, list(self._unfollowed), list(self._unsettled), self._outputs())
+
+    def _outputs(self) -> list[str]:
+        paths = {*self._written, *self._made, *self._extended}
+        paths.update(
+            path
+            for path in self._from_child
+            if self._answers.get(question("kind", self.naming.of(path)[0])) == ABSENT
+        )
+        lasting = (path for path in paths if not f"{path}/".startswith(self._scratches))
+        return sorted({name for path in lasting for name in self.naming.of(path)})

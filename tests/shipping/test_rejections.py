@@ -194,10 +194,29 @@ def test_it_outlives_every_rebuild_until_the_variant_changes(tmp_path):
     manifest.write_text(manifest.read_text().replace("fill", "full"))
     assert "manifest.json is damaged" in project.run().stderr
     assert value_served(project.out) == 3
-    for when, value in (("n < 98", 1), ("n < 99", 3)):  # An edit, and its undoing.
-        project.write(tunable("[1, 3]", when))
+    kernel = (project.specs / "kernel.py").read_text()
+    for more, value in ((" + 7", 1), ("", 3)):  # An edit, and its undoing.
+        project.write({"kernel.py": kernel.replace("out[0] = value", f"out[0] = value{more}")})
         project.run()
         assert value_served(project.out) == value
+
+
+@pytest.mark.parametrize("options", [(), ("--drop-losers",)])
+def test_it_follows_the_cubin_through_edits_to_the_spec_until_it_is_lifted(tmp_path, options):
+    project = Project(tmp_path, tunable())
+    project.run()
+    succeed("tuning", project.out, reject_the_first(project.out, tmp_path), *options)
+    for when, flags in (("n < 98", ()), ("n < 97", ("--only", "fill"))):
+        project.write(tunable(when=when))
+        assert "stays rejected" in project.run(*flags).stderr
+        assert value_served(project.out) == 2
+    assert "stays rejected" not in project.run().stderr
+    wrong = runtime.load(project.out)["fill"].select(value=1).variants[0].hash
+    succeed("tuning", project.out, table(tmp_path), "--lift", wrong[:12])
+    for when in ("n < 97", "n < 96"):
+        project.write(tunable(when=when))
+        project.run()
+        assert value_served(project.out) == 1
 
 
 def test_a_variant_is_known_by_its_name_in_either_format(tmp_path):

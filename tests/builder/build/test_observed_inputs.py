@@ -163,3 +163,68 @@ def test_an_unusable_home_points_to_the_cache_option(tmp_path, monkeypatch):
     assert status == 1
     assert "/dev/null/.cache/cubinet: Not a directory" in stderr
     assert "--cache" in stderr
+
+
+HEAD = "import os, pathlib, subprocess, kernel\nhere = pathlib.Path(__file__).parent\n"
+TWO_TARGETS = spec(values=1, entry="e.py:fill", targets="[sm_80, sm_90a]")
+
+
+def test_a_module_that_is_written_only_if_it_changed_builds_after_an_edit(tmp_path):
+    entry = HEAD + (
+        "text, made = (here / 'template').read_text(), here / 'made.py'\n"
+        "if not made.exists() or made.read_text() != text:\n    made.write_text(text)\n"
+        "import made\nfill = kernel.adding(made.AMOUNT)\n"
+    )
+    project, hashes = Project(tmp_path, {"a.yaml": TWO_TARGETS, "e.py": entry}), set()
+    for amount in (1, 2):
+        project.write({"template": f"AMOUNT = {amount}"})
+        project.run()
+        hashes.update(variant.hash for variant in runtime.load(project.out)["fill"].variants)
+    assert len(hashes) == 4
+
+
+def test_a_child_may_write_beside_the_spec_only_what_all_variants_share(tmp_path):
+    entry = HEAD + (
+        "def make(value):\n"
+        "    subprocess.run(f'echo {value} > table', shell=True, cwd=here)\n"
+        "    return kernel.adding(int((here / 'table').read_text()))\n"
+    )
+    text = spec(values="[1, 2, 3]", entry="e.py:make", more="inputs: []\n")
+    project = Project(tmp_path, {"a.yaml": text + "init: {value: 5}", "e.py": entry})
+    assert "not cached" not in project.run().stderr
+    assert project.build() == {}
+    project.write({"a.yaml": text + "init: {value: value}"})
+    outcome = run_here(*project.arguments())
+    assert outcome.status == 1 and "write to a temporary folder" in outcome.stderr
+
+
+FLAGS = {
+    "kind": "seen = (here / 'flag.py').exists()",
+    "list": "seen = 'flag.py' in os.listdir(here)",
+    "import": "try:\n    import flag as seen\nexcept ImportError:\n    seen = None",
+    "file": "try:\n    seen = open(here / 'flag.py')\nexcept OSError:\n    seen = None",
+}
+
+
+@pytest.mark.parametrize("kind", FLAGS)
+def test_merge_refuses_targets_from_before_and_after_a_file_appeared(tmp_path, kind):
+    entry = f"{HEAD}{FLAGS[kind]}\nfill = kernel.adding(int(bool(seen)))\n"
+    project = Project(tmp_path, {"a.yaml": TWO_TARGETS, "e.py": entry})
+    first, second, target = (tmp_path / name for name in ("first", "second", "target"))
+    project.run()
+    project.run("--shard", "1/2", "--out", first)
+    project.write({"flag.py": ""})
+    project.run("--shard", "2/2", "--out", second)
+    project.run("--shard", "1/1", "--target", "sm_90a", "--out", target)
+    assert "does not belong" in run_here("merge", first, second, "--out", project.out).stderr
+    assert "targets together" in run_here("merge", target, "--out", project.out).stderr
+
+
+def test_a_file_that_appears_between_two_workers_fails_the_build(tmp_path):
+    entry = HEAD + (
+        "fill = kernel.adding(int((here / 'flag').exists()))\n"
+        "subprocess.run(['touch', here / 'flag'])\n"
+    )
+    project = Project(tmp_path, {"a.yaml": TWO_TARGETS, "e.py": entry})
+    assert "flag (kind) changed during the build" in run_here(*project.arguments()).stderr
+    assert not (project.out / "manifest.json").exists()

@@ -149,3 +149,16 @@ def test_what_the_runtime_cannot_open_is_not_published(out):
             publish(out, lambda contents=contents: contents)
         assert words in str(error.value)
         assert files_in(out) == before
+
+
+def test_a_server_keeps_its_files_after_a_deployment_by_copy(out, tmp_path):
+    server = runtime.load(out)
+    publish(tmp_path / "new", one_part)
+    (out / "manifest.json").unlink()
+    shutil.copytree(tmp_path / "new", out, dirs_exist_ok=True)
+    with pytest.raises(BuildError, match="whose manifest is gone"):
+        prune(out, 0)
+    assert is_whole(server)
+    server = runtime.load(out)
+    assert live_files(out) == files_in(tmp_path / "new")
+    assert is_whole(server)

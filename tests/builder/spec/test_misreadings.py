@@ -60,6 +60,12 @@ def test_none_is_a_default_and_a_condition_in_either_spelling(tmp_path):
         ("[4096, 8,192]", "write 8192"),
         ("[8,192,16,384]", "write 8192"),
         ("[32000, 50,257]", "write 50257"),
+        ("[50,257, 128,256]", "write 50257"),
+        ("[512, 1,500]", "write 1500"),
+        ("[128,256, 4096]", "write 128256"),
+        ("\n  - 50,257", "write 50257"),
+        ("\n  - 128,256", "write 128256"),
+        ("50,257", "write 50257"),
         ("[14,336]", "write 14336"),
         ("[[2, 32,768]]", "write 32768"),
         ("65,536", "write 65536"),
@@ -79,6 +85,7 @@ def test_doubtful_axis_values(tmp_path, typed, words):
     "condition",
     [
         *("n <= 2^20", "n <= 2 ^ 31 - 1", "n < 4*1024^2", "n < 10^6", "n % 2^4 == 0", "n < 4^5"),
+        *("n < 4 ^ 10", "n < 16 ^ 3", "n < 4^seed", "n < 3^seed"),
         *("n < 2^seed", "n^2 < 99", "n ^ 2 < 99", "(n + 1)^2 < 99", "n ^ -0.5 < 1"),
     ],
 )
@@ -100,6 +107,9 @@ def test_real_uses_of_the_caret_keep_their_meaning(tmp_path, text):
     [
         ("when: n <= 16,384", "write 16384"),
         ("when: n in [1,000]", "write 1000"),
+        ("when: [n <= 50,257]", "expected a condition.*write 50257"),
+        ("where: [sm > 80, sm < 1,500]", "expected a condition"),
+        ("let:\n  most: 50,257", "write 50257"),
         ("when: n <= 100,500", "always true"),
         ("where: sm > 80, sm < 90", "always true"),
         ("let: {most: 16,384}", "write 16384"),

@@ -65,6 +65,40 @@ CASES = {
         "mkdir -p a/x b/x; echo 1 > a/v; echo 2 > b/v; ln -s a/x l",
         "ln -sfn b/x l",
     ),
+    "above a missing folder": (
+        "VALUE = os.path.exists(f'{HERE}/no/../v')",
+        "touch spec/v",
+        "mkdir spec/no",
+    ),
+    "its own link": (
+        "(HERE / 'l').unlink(True)\n(HERE / 'l').symlink_to('v')\nVALUE = (HERE / 'l').read_text()",
+        "echo 1 > spec/v",
+        "echo 2 > spec/v",
+    ),
+    "its own link, renamed": (
+        "os.symlink('d', HERE / 't')\nos.replace(HERE / 't', HERE / 'l')\n"
+        "VALUE = (HERE / 'l/v').read_text()\nos.remove(HERE / 'l')",
+        "mkdir spec/a spec/b; echo 1 > spec/a/v; echo 2 > spec/b/v; ln -s a spec/d",
+        "ln -sfn b spec/d",
+    ),
+    "samefile": ("VALUE = (UP / 'l').samefile(UP / 'b')", "touch a b; ln -s a l", "ln -sfn b l"),
+    "a hard link": ("VALUE = os.path.samefile(UP / 'a', UP / 'b')", "touch a b", "ln -f a b"),
+    "linecache": (
+        "import linecache\nVALUE = linecache.getline(str(UP / 'a'), 1)",
+        "",
+        "echo 1 > a",
+    ),
+    "data amid byte code": (
+        "VALUE = (HERE / '__pycache__/v').read_text()",
+        "mkdir spec/__pycache__; echo 1 > spec/__pycache__/v",
+        "echo 2 > spec/__pycache__/v",
+    ),
+    "a copied tree": (
+        "import shutil\nshutil.copytree(UP / 'd', UP / 'c', dirs_exist_ok=True)\n"
+        "VALUE = (UP / 'c/v').read_text()",
+        "mkdir c d; echo 1 > d/v; touch c/v",
+        "echo 2 > d/v",
+    ),
     "relative": ("VALUE = open('a').read()", "echo 1 > a", "echo 2 > a"),
     "pkgutil": (
         "import pkgutil\nVALUE = [m.name for m in pkgutil.iter_modules([str(UP / 'd')])]",
@@ -194,6 +228,14 @@ def test_variables_and_the_current_folder_count_only_if_they_are_read(tmp_path, 
     assert scene.changes(cwd=tmp_path) == ["the current folder", "$READ"]
 
 
+def test_the_times_that_shutil_copies_do_not_count(scene_of):
+    scene = scene_of("import shutil\nVALUE = shutil.copy2(UP / 'a', UP / 'b')")
+    scene.shell("touch a b")
+    scene.observe()
+    scene.shell("touch -d 2001-01-01 a")
+    assert (scene.record.unfollowed, scene.changes()) == ([], [])
+
+
 def test_a_generated_module_is_no_input(scene_of):
     scene = scene_of(CASES["a generated module"][0])
     scene.observe()
@@ -221,6 +263,7 @@ def test_a_file_that_is_edited_after_it_was_opened_is_noticed(scene_of, restored
         ("import ctypes; ctypes.CDLL('libc.so.6')", "calls libc.so.6 through ctypes"),
         ("import ctypes; ctypes.pythonapi.fopen", "calls fopen through ctypes"),
         ("import ctypes; ctypes.CDLL('./f.so')", "loads f.so, native code that can read files"),
+        ("os.listxattr(HERE)", "reads extended attributes"),
         ("open('/dev/urandom', 'rb').read(1)", "reads /dev/urandom"),
     ],
 )

@@ -93,6 +93,8 @@ def project_answers(record: Record, places: Places) -> Sources:
                 outputs | filled if kind == "list" else outputs
             )
             counts &= not kind.endswith("stat") or details == ["st_size"]
+            # The way to a place outside the project depends on where the project lies.
+            counts &= not answer.startswith(("../../", "a link to /"))
         else:
             counts = kind == "matches"
         if counts:

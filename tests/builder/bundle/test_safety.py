@@ -10,7 +10,7 @@ from dataclasses import replace
 import pytest
 
 import runtime
-from builder._bundle.contents import Contents, read_contents
+from builder._bundle.contents import Contents, TableFiles, read_contents
 from builder._bundle.prune import prune
 from builder._bundle.publish import publish
 from builder._errors import BuildError
@@ -139,11 +139,12 @@ def test_what_the_runtime_cannot_open_is_not_published(out):
     (part,) = one_part().parts
     junk = b"{}"
     entries = (part.entries[0]._replace(plan=content_hash(junk)),)
+    table = TableFiles(content_hash(junk), {f"tuning/{content_hash(junk)}.json": lambda: junk})
     before = files_in(out)
     for contents, words in (
         (with_source("a\nb.py"), r"sources.a\nb.py: expected a line of text"),
         (Contents([replace(part, entries=entries, read=lambda *_: junk)]), part.kernel),
-        (Contents([part], tuning=junk), "the tuning table"),
+        (Contents([part], tuning=table), "the tuning table"),
     ):
         with pytest.raises(BuildError, match="The runtime could not open") as error:
             publish(out, lambda contents=contents: contents)

@@ -10,7 +10,7 @@ from dataclasses import replace
 import pytest
 
 import runtime
-from builder._bundle.contents import Contents, read_contents
+from builder._bundle.contents import Contents, TableFiles, read_contents
 from builder._bundle.prune import prune
 from builder._bundle.publish import publish
 from builder._errors import BuildError
@@ -139,13 +139,27 @@ def test_what_the_runtime_cannot_open_is_not_published(out):
     (part,) = one_part().parts
     junk = b"{}"
     entries = (part.entries[0]._replace(plan=content_hash(junk)),)
+    table = TableFiles(content_hash(junk), {f"tuning/{content_hash(junk)}.json": lambda: junk})
     before = files_in(out)
     for contents, words in (
         (with_source("a\nb.py"), r"sources.a\nb.py: expected a line of text"),
         (Contents([replace(part, entries=entries, read=lambda *_: junk)]), part.kernel),
-        (Contents([part], tuning=junk), "the tuning table"),
+        (Contents([part], tuning=table), "the tuning table"),
     ):
         with pytest.raises(BuildError, match="The runtime could not open") as error:
             publish(out, lambda contents=contents: contents)
         assert words in str(error.value)
         assert files_in(out) == before
+
+
+def test_a_server_keeps_its_files_after_a_deployment_by_copy(out, tmp_path):
+    server = runtime.load(out)
+    publish(tmp_path / "new", one_part)
+    (out / "manifest.json").unlink()
+    shutil.copytree(tmp_path / "new", out, dirs_exist_ok=True)
+    with pytest.raises(BuildError, match="whose manifest is gone"):
+        prune(out, 0)
+    assert is_whole(server)
+    server = runtime.load(out)
+    assert live_files(out) == files_in(tmp_path / "new")
+    assert is_whole(server)

@@ -32,6 +32,7 @@ _CAUSES = {
     "env": "its environment keys changed",
     "device": "its device facts changed",
     "inputs": "its declared inputs changed",
+    "import_roots": "its import roots changed",
     "python": "Python's version changed",
     "compiler": "the compiler changed",
     "builder": "the builder changed",
@@ -133,7 +134,8 @@ class Cache:
     def _key(self, job: Job) -> dict[str, str]:
         recipe = dict(vars(job.recipe))
         recipe |= {p: self._shared_hash(recipe[p]) for p in ("bindings", "signature", "guard")}
-        hashes = {p: _short_hash(getattr(job, p)) for p in ("options", "env", "device", "inputs")}
+        parts = ("options", "env", "device", "inputs", "import_roots")
+        hashes = {part: _short_hash(getattr(job, part)) for part in parts}
         return {"recipe": _short_hash(recipe)} | hashes | self._tools
 
     def _shared_hash(self, value: object) -> str:

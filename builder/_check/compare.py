@@ -8,7 +8,7 @@ from collections.abc import Sequence
 from runtime._errors import Refusal
 from runtime._formats.interpreter import Launch, LimitExceeded, run
 from runtime._formats.operations import DIVISION_FAULT, unsigned
-from runtime._formats.plan import Coverage, Function, Program, TensorMap
+from runtime._formats.plan import AnyMap, Coverage, Function, Program
 from runtime._formats.signature import Signature
 
 from .._errors import VariantError
@@ -85,9 +85,9 @@ class _Check:
     def sample(self, words: list[int], step_limit: int, always: bool = False) -> None:
         """Unless `always`, it skips the comparison once it would show nothing new."""
         branches: set[tuple[int, bool]] = set()
-        encoded: list[TensorMap] = []
+        encoded: list[AnyMap] = []
 
-        def encode(tensor_map: TensorMap) -> Sequence[int]:
+        def encode(tensor_map: AnyMap) -> Sequence[int]:
             encoded.append(tensor_map)
             return fingerprint(tensor_map)
 

@@ -5,7 +5,7 @@ from collections.abc import Mapping, Sequence
 
 from runtime._formats.dtypes import DTYPES
 from runtime._formats.interpreter import Launch
-from runtime._formats.plan import TensorMap
+from runtime._formats.plan import AnyMap
 from runtime._formats.signature import Signature, compact_strides
 
 from .._errors import VariantError
@@ -16,7 +16,7 @@ _NEAR = 1 << 32  # Sampled tensors lie much further apart, so such an address is
 
 
 def _outer_modes(
-    address: int, launches: Sequence[Launch], encoded: Sequence[TensorMap]
+    address: int, launches: Sequence[Launch], encoded: Sequence[AnyMap]
 ) -> set[tuple[int, int]]:
     """(extent, stride in bytes) for the outer axes of each descriptor near `address`."""
     near = (each for each in encoded if abs(each.address - address) < _NEAR)
@@ -35,7 +35,7 @@ def check_fixed_strides(
     signature: Signature,
     variables: Mapping[str, int],
     launches: Sequence[Launch],
-    encoded: Sequence[TensorMap],
+    encoded: Sequence[AnyMap],
 ) -> None:
     for rule in signature.tensors:
         shape = tuple(variables[term] if isinstance(term, str) else term for term in rule.shape)

@@ -12,9 +12,9 @@ from typing import Any
 import llvmlite.binding as llvm
 
 from runtime._formats.interpreter import Launch
-from runtime._formats.plan import ATTRIBUTES, Function, TensorMap
+from runtime._formats.plan import ATTRIBUTES, MAP_LISTS, AnyMap, Function
 
-from .._lift.calls import ENCODE, HANDLE_PREFIX, LAUNCH, is_error_report
+from .._lift.calls import ENCODERS, HANDLE_PREFIX, LAUNCH, is_error_report
 from .._lift.host import HostFunction
 from .instrument import ABORTED, ENTRY, FAULT, runnable_module
 
@@ -22,6 +22,12 @@ STREAM = 0x5157_0000_0000_0010
 _CONFIG = struct.Struct("=3I3IQQQI")  # cudaLaunchConfig_t
 _ATTRIBUTE = struct.Struct("=I4x3I52x")
 _LAUNCHES_TO_RECORD = 5000
+_ITEM_TYPES: dict[str, Any] = {
+    "dims": c_uint64,
+    "strides": c_uint64,
+    "lower_corner": c_int,
+    "upper_corner": c_int,
+}
 
 
 @dataclass
@@ -32,7 +38,7 @@ class Trace:
     division_fault: bool = False
 
 
-def fingerprint(tensor_map: TensorMap) -> Sequence[int]:
+def fingerprint(tensor_map: AnyMap) -> Sequence[int]:
     """Stands in for the driver's encoding: other arguments give other bytes."""
     return struct.unpack("=16Q", hashlib.shake_128(repr(tuple(tensor_map)).encode()).digest(128))
 
@@ -65,21 +71,14 @@ class _Recorder:
         self.trace.streams.add(stream)
         return len(self.trace.launches) > _LAUNCHES_TO_RECORD
 
-    def encode(self, result: int, data_type: int, rank: int, address: int, *rest: int) -> int:
-        dims, strides, box, element_strides, *modes = rest
+    def encode(self, kind: type[AnyMap], result: int, data_type: int, rank: int, *rest: int) -> int:
+        def read(name: str, value: int) -> Any:
+            if name not in MAP_LISTS:
+                return value
+            item = _ITEM_TYPES.get(name, c_uint32)
+            return tuple((item * (rank - MAP_LISTS[name])).from_address(value))
 
-        def array(kind: Any, pointer: int, length: int) -> tuple[int, ...]:
-            return tuple((kind * length).from_address(pointer))
-
-        tensor_map = TensorMap(
-            data_type,
-            address,
-            array(c_uint64, dims, rank),
-            array(c_uint64, strides, rank - 1),
-            array(c_uint32, box, rank),
-            array(c_uint32, element_strides, rank),
-            *modes,
-        )
+        tensor_map = kind._make(map(read, kind._fields, (data_type, *rest)))
         ctypes.memmove(result, struct.pack("=16Q", *fingerprint(tensor_map)), 128)
         return 0
 
@@ -95,14 +94,18 @@ def _start_llvm() -> tuple[_Recorder, list[Any]]:
     for library in ("libm.so.6", "libgcc_s.so.1"):  # The latter converts half floats.
         llvm.load_library_permanently(library)
     recorder = _Recorder()
-    modes = [c_uint32] * 4
     callbacks = {
         LAUNCH: CFUNCTYPE(c_int, *[c_void_p] * 3)(recorder.launch),
-        ENCODE: CFUNCTYPE(c_int, c_void_p, *modes[:2], *[c_uint64] * 5, *modes)(recorder.encode),
         "cuda_dialect_assert_success": CFUNCTYPE(None, c_int)(lambda status: None),
         "printf": CFUNCTYPE(c_int, c_char_p)(recorder.print),
         "puts": CFUNCTYPE(c_int, c_char_p)(recorder.print),
     }
+    for name, kind in ENCODERS.items():
+        rest = (
+            c_uint64 if f in MAP_LISTS or f == "address" else c_uint32 for f in kind._fields[1:]
+        )
+        prototype = CFUNCTYPE(c_int, c_void_p, c_uint32, c_uint32, *rest)
+        callbacks[name] = prototype(functools.partial(recorder.encode, kind))
     for name, callback in callbacks.items():
         llvm.add_symbol(name, ctypes.cast(callback, c_void_p).value)
     return recorder, list(callbacks.values())

@@ -9,12 +9,14 @@ import importlib.util
 import sys
 from collections.abc import Callable, Sequence
 from importlib.machinery import ModuleSpec
+from numbers import Integral
 from types import ModuleType
 from typing import Any
 
 from cuda.bindings import driver, runtime
 from cutlass.utils import HardwareInfo
 
+from runtime._formats.interpreter import MAX_CLUSTER
 from runtime._formats.targets import Target
 
 from .._errors import VariantError
@@ -51,8 +53,9 @@ _NO_GPU_WORDS = (
 )
 _HOW_TO_ANSWER = (
     "Builds use no GPU. The spec's `device` key answers for sm_count, l2_bytes, "
-    "shared_bytes_per_block and shared_bytes_per_sm, `env` sets a library's own override, and a "
-    "scalar with `value: sm_count` or `value: active_clusters(N)` is filled in at run time."
+    "shared_bytes_per_block, shared_bytes_per_sm and active_clusters, `env` sets a library's own "
+    "override, and a scalar with `value: sm_count` or `value: active_clusters(N)` is filled in at "
+    "run time."
 )
 
 
@@ -63,8 +66,9 @@ def advice_for(error_text: str) -> str:
 
 
 class DeviceAnswers:
-    def __init__(self, target: Target, facts: dict[str, int]) -> None:
+    def __init__(self, target: Target, facts: dict[str, int], clusters: dict[int, int]) -> None:
         self._target = target
+        self._clusters = clusters
         self._facts = facts
         self.unanswered = ""  # kept, since a library may catch the error and guess
 
@@ -81,11 +85,22 @@ class DeviceAnswers:
             )
         return self._facts[name]
 
-    def _active_clusters(self, *_: Any, **__: Any) -> int:
+    def _active_clusters(self, cluster_size: Any, stream: Any = None) -> int:
+        if not isinstance(cluster_size, Integral) or not 1 <= int(cluster_size) <= MAX_CLUSTER:
+            raise self._refuse(
+                f"its active clusters of size {cluster_size}",
+                f"Ask for a fixed size from 1 to {MAX_CLUSTER}.",
+            )
+        if (size := int(cluster_size)) in self._clusters:
+            return self._clusters[size]
+        if size == 1 and "sm_count" in self._facts:
+            return self._facts["sm_count"]
+        example = self._facts.get("sm_count", _EXAMPLES["sm_count"]) // size
         raise self._refuse(
-            "its active clusters",
-            "That differs even between GPUs of one model. Take it as a scalar argument, with "
-            "`value: active_clusters(N)`.",
+            f"its active clusters of size {size}",
+            f"Say what to assume, as in `device: {{active_clusters: {{{size}: {example}}}}}`. A "
+            "GPU that differs refuses the variant, and even GPUs of one model can. A scalar "
+            f"argument with `value: active_clusters({size})` serves them all.",
         )
 
     def _attribute(self, key: Any, _device: Any = 0) -> int:

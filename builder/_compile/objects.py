@@ -23,6 +23,8 @@ _DSL_TYPES = {
     "f8e5m2": "Float8E5M2",
     "f8e8m0": "Float8E8M0FNU",
     "f4e2m1": "Float4E2M1FN",
+    "f6e2m3": "Float6E2M3FN",
+    "f6e3m2": "Float6E3M2FN",
 }
 _DSL_FAMILIES = {"i": "Int", "u": "Uint", "f": "Float"}
 
@@ -70,7 +72,8 @@ def import_module_of(reference: Reference, folder: Path) -> ModuleType:
             raise
         raise VariantError(
             f"{reference}: there is no module {error.name} beside the spec, on PYTHONPATH or among "
-            "the installed packages. Install it; for one in the current folder, set PYTHONPATH=."
+            "the installed packages. Install it, or list its folder under `import_roots`; for one "
+            "in the current folder, set PYTHONPATH=."
         ) from None
 
 

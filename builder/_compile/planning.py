@@ -13,6 +13,7 @@ from .._check.ptx import Ptx
 from .._errors import VariantError
 from .._lift.guard import compile_guard
 from .._lift.host import HostFunction, carveouts, lift
+from .._lift.workspaces import appended_workspaces, claim_workspaces
 from .._spec.jobs import Computed, Job
 from .._spec.values import variables_in
 
@@ -44,6 +45,7 @@ def make_plan(job: Job, compiled: Compiled) -> Plan:
     )
     check_pdl(job, program, kernels, ptx, compiled.python_names)
     coverage = check_plan(host, signature, program, functions)
+    program, functions = claim_workspaces(program, functions, appended_workspaces(host.module))
     plan = Plan(signature, compile_guard(job.recipe), program, functions, coverage)
     try:
         check_cubin(compiled.cubin, job.target)

@@ -16,6 +16,7 @@ from runtime._jit import dsl
 from .._errors import VariantError
 from .._lift.host import HostFunction
 from .._lift.llvm_text import Module
+from .._lift.workspaces import appended_workspaces
 from .._spec.jobs import Job
 from .arguments import StandIns, unwrapped
 from .flattening import host_inputs
@@ -23,9 +24,18 @@ from .objects import find_object, realise
 from .planning import Compiled
 
 
+def _refuse_triton(entry: Any, job: Job) -> None:
+    if any(kind.__module__.startswith("triton.") for kind in type(unwrapped(entry)).__mro__):
+        raise VariantError(
+            f"{job.recipe.entry} is a Triton kernel, and Triton is not supported: Cubinet compiles "
+            "only CuTe DSL kernels. Name a @cute.jit function, and leave this one to Triton."
+        )
+
+
 def _entry(job: Job) -> Any:
     recipe = job.recipe
     entry = find_object(recipe.entry, job.folder)
+    _refuse_triton(entry, job)
     if recipe.init is not None:
         arguments = realise(recipe.init, job.folder)
         try:
@@ -34,6 +44,7 @@ def _entry(job: Job) -> Any:
             takes = f"{recipe.entry}{inspect.signature(entry)}"
             raise VariantError(f"`init` does not fit {takes}: {error}.") from None
         entry = entry(**arguments)
+        _refuse_triton(entry, job)
     if inspect.isclass(entry):
         raise VariantError(
             f"{recipe.entry} is a class. Give its constructor's arguments under `init`; "
@@ -72,5 +83,6 @@ def compile_variant(job: Job) -> Compiled:
     text, name = dsl.host_code(result)
     module = Module(text)
     parameters = [operand.type for operand in module.function(name).parameters]
-    inputs = host_inputs(slots, parameters)
+    markers = [(workspace.marker,) for workspace in appended_workspaces(module)]
+    inputs = [*host_inputs(slots, parameters[: len(parameters) - len(markers)]), *markers]
     return Compiled(HostFunction(module, name, inputs), cubin, ptx, names)

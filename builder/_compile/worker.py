@@ -55,13 +55,13 @@ class _Worker:
         started_ns: int | None = None,
         scratch: str | None = None,
     ) -> None:
-        self._answers = DeviceAnswers(first.target, first.device)
+        self._answers = DeviceAnswers(first.target, first.device, first.active_clusters)
         self._answers.install()
         dsl.read_signatures_with(evaluated_signature)
         self._hashes = FileHashes(memo)
         self._tracker = InputTracker(first, self._hashes, started_ns or time.time_ns(), scratch)
         self._first_peak = 0
-        sys.path.insert(0, str(first.folder))
+        sys.path[:0] = [str(first.folder), *first.import_folders]
         self._names = TopLevelNames()
         with self._names.left_to_kernels():
             self._import_failure = self._import(first)

@@ -3,7 +3,16 @@
 import re
 from typing import NoReturn
 
-from runtime._formats.plan import ATTRIBUTES, COOPERATIVE, PDL, TENSOR_MAP_WORDS
+from runtime._formats.plan import (
+    ATTRIBUTES,
+    COOPERATIVE,
+    MAP_LISTS,
+    PDL,
+    TENSOR_MAP_WORDS,
+    AnyMap,
+    Im2colMap,
+    TensorMap,
+)
 
 from .flow import Block, Encode, Parameter, Require, Start
 from .graph import Graph, Node
@@ -11,7 +20,11 @@ from .llvm_text import Module
 from .llvm_types import Unliftable
 from .memory import STREAM, Address, Memory, Opaque, Value, as_address, as_node
 
-LAUNCH, ENCODE = "_cudaLaunchKernelEx", "_cuTensorMapEncodeTiled"
+LAUNCH = "_cudaLaunchKernelEx"
+ENCODERS: dict[str, type[AnyMap]] = {
+    "_cuTensorMapEncodeTiled": TensorMap,
+    "_cuTensorMapEncodeIm2col": Im2colMap,
+}
 HANDLE_PREFIX = "kernels_"  # of the global that holds a kernel's handle
 # Offsets in cudaLaunchConfig_t and cudaLaunchAttribute.
 GRID, BLOCK, SHARED_BYTES, STREAM_FIELD, ATTRIBUTE_LIST, ATTRIBUTE_COUNT = 0, 12, 24, 32, 40, 48
@@ -39,8 +52,8 @@ class Calls:
     def make(self, callee: str, args: list[Value]) -> None:
         if callee == LAUNCH:
             self._block.effects.append(self._launch(*args))
-        elif callee == ENCODE:
-            self._encode(*args)
+        elif callee in ENCODERS:
+            self._encode(ENCODERS[callee], *args)
         elif callee in ("puts", "printf"):
             self._print(callee, args)
         elif callee in ("abort", "llvm.trap"):
@@ -122,19 +135,20 @@ class Calls:
         doing = "passes to a kernel"
         return Parameter(size, [(at, length, as_node(v, doing)) for at, length, v in pieces])
 
-    def _encode(self, result: Value, data_type: Value, rank: Value, *rest: Value) -> None:
-        address, dims, strides, box, element_strides, *modes = rest
+    def _encode(
+        self, kind: type[AnyMap], result: Value, data_type: Value, rank: Value, *rest: Value
+    ) -> None:
         axes = self._fixed(rank, "encodes a tensor map whose rank is chosen at run time")
-        lists = (
-            tuple(self._words(dims, 0, axes, 8)),
-            tuple(self._words(strides, 0, axes - 1, 8)),
-            tuple(self._words(box, 0, axes)),
-            tuple(self._words(element_strides, 0, axes)),
-        )
+
+        def read(field: str, value: Value) -> Node | tuple[Node, ...]:
+            if field not in MAP_LISTS:
+                return as_node(value)
+            size = 8 if field in ("dims", "strides") else 4
+            return tuple(self._words(value, 0, axes - MAP_LISTS[field], size))
+
         words = [Node("result") for _ in range(TENSOR_MAP_WORDS)]
-        arguments: list[Node | tuple[Node, ...]] = [as_node(data_type), as_node(address), *lists]
-        arguments += map(as_node, modes)
-        self._block.effects.append(Encode(tuple(arguments), words))
+        arguments = tuple(map(read, kind._fields, (data_type, *rest)))
+        self._block.effects.append(Encode(kind, arguments, words))
         start = as_address(result)
         for index, word in enumerate(words):
             self._memory.write(Address(start.allocation, start.offset + 8 * index), 8, word)

@@ -12,7 +12,6 @@ from runtime._formats.plan import (
     Param,
     Program,
     Site,
-    TensorMap,
 )
 
 from .._errors import VariantError
@@ -118,12 +117,12 @@ class _Emitter:
                 self.code.append(["require", "", register, len(self.messages) - 1])
             case Assign(variable, value):
                 self.code.append(["move", "i64", variable, self.value(value)])
-            case Encode(arguments, results):
+            case Encode(kind, arguments, results):
                 sources: list[Any] = [
                     self.values(a) if isinstance(a, tuple) else self.value(a) for a in arguments
                 ]
                 self._registers.update({result: self._fresh() for result in results})
-                self.maps.append(MapSite(self._registers[results[0]], TensorMap(*sources)))
+                self.maps.append(MapSite(self._registers[results[0]], kind(*sources)))
                 self.code.append(["encode", "", len(self.maps) - 1])
             case Start():
                 self.sites.append(self._site(effect))

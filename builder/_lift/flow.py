@@ -4,6 +4,8 @@ from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
 from typing import TypeVar
 
+from runtime._formats.plan import AnyMap
+
 from .graph import Node
 
 T = TypeVar("T")
@@ -36,7 +38,8 @@ class Assign:
 
 @dataclass(eq=False)
 class Encode:
-    arguments: tuple[Node | tuple[Node, ...], ...]  # in the order of TensorMap's fields
+    kind: type[AnyMap]
+    arguments: tuple[Node | tuple[Node, ...], ...]  # in the order of its kind's fields
     results: list[Node]
 
     @property

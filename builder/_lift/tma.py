@@ -7,9 +7,7 @@ import re
 from collections.abc import Iterator
 from typing import NamedTuple
 
-from runtime._formats.plan import TensorMap
-
-from .calls import ENCODE
+from .calls import ENCODERS
 from .flow import Encode
 from .graph import Node
 from .llvm_text import Function
@@ -39,12 +37,18 @@ _STRIDE = Field(
 )
 _EXTENT = Field("an extent, which must be at most 2**32", 64, (0, 1 << 32), "Split the call")
 _ADDRESS = Field("an address", 64, None)
+_CORNER = Field(
+    "a corner, which must be from -32768 to 32767", 32, (-32768, 32767), "Use less padding"
+)
 _ENCODED = {
     "address": _ADDRESS,
     "dims": _EXTENT._replace(name="an extent, which must be from 1 to 2**32", limits=(1, 1 << 32)),
     "strides": _STRIDE,
     "box": Field("a box's extent, which must be from 1 to 256", 32, (1, 256), "Use a smaller box"),
     "element_strides": Field("a step, which must be from 1 to 8", 32, (1, 8), "Use a smaller one"),
+    **dict.fromkeys(("lower_corner", "upper_corner"), _CORNER),
+    "channels": Field("a channel count, which must be from 1 to 256", 32, (1, 256), "Use fewer"),
+    "pixels": Field("a pixel count, which must be from 1 to 1024", 32, (1, 1024), "Use fewer"),
 }
 # How the compiler starts to pack each field. A stride's low bits are packed like an address.
 _INLINE = {
@@ -60,7 +64,7 @@ class Packing(NamedTuple):
 
 
 def encoded_fields(encode: Encode) -> Iterator[tuple[Field, Node]]:
-    for name, argument in zip(TensorMap._fields, encode.arguments, strict=True):
+    for name, argument in zip(encode.kind._fields, encode.arguments, strict=True):
         if name in _ENCODED:
             nodes = argument if isinstance(argument, tuple) else (argument,)
             yield from ((_ENCODED[name], node) for node in nodes)
@@ -89,7 +93,8 @@ def find_packing(function: Function) -> Packing:
             pointer = re.findall(_LOCAL, text)[0] if "%" in text else ""
         return pointer
 
-    stride_lists = {re.findall(r"ptr (\S+),", line)[3] for line in lines if f"@{ENCODE}(" in line}
+    encodes = (line for line in lines if any(f"@{name}(" in line for name in ENCODERS))
+    stride_lists = {re.findall(r"ptr (\S+),", line)[3] for line in encodes}
     found = Packing(set(), {})
     for line in lines:
         if store := re.match(rf"store i64 ({_LOCAL}), ptr ({_LOCAL})", line):

@@ -37,7 +37,8 @@ class Dims:
         use = self._uses.setdefault(name, _Use(formula=formula))
         # A derived stride has no name to relax it by, so it is no stricter than its address.
         size = STRIDE_BYTES if formula is None else min(align, STRIDE_BYTES)
-        use.stride_multiple = math.lcm(use.stride_multiple or 1, size * 8 // dtype.bits)
+        elements = math.lcm(size * 8, dtype.bits) // dtype.bits
+        use.stride_multiple = math.lcm(use.stride_multiple or 1, elements)
 
     def finish(self) -> dict[str, Dim]:
         declared = self._scope.spec.dims

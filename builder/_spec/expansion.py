@@ -7,6 +7,7 @@ import shlex
 from dataclasses import dataclass, replace
 from typing import Any, NamedTuple
 
+from runtime._formats.device import FACTS
 from runtime._formats.index import Interface
 from runtime._formats.signature import Signature
 from runtime._formats.targets import Target
@@ -15,9 +16,9 @@ from .formulas import Formula
 from .interface import axes_behind, make_interface
 from .jobs import Binding, Computed, Job, Recipe, Requirement
 from .model import Spec, walk_args
-from .scope import VariantScope
+from .scope import MAX_FACT, VariantScope
 from .signature import SignatureBuilder
-from .values import Invocation, as_stored
+from .values import ACTIVE_CLUSTERS, Invocation, as_stored
 
 MAX_COMBINATIONS = 500_000  # before `where`
 MAX_VARIANTS = 100_000
@@ -59,7 +60,8 @@ def _environment(spec: Spec, scope: VariantScope) -> dict[str, str]:
         if name in _OWN_VARIABLES:
             raise formula.error("the builder sets this variable itself. Remove it", scope)
         if name in ("PYTHONPATH", "PYTHONHOME"):
-            raise formula.error("the cache could not follow this. Set it in the shell", scope)
+            problem = "the cache could not follow this. Set it in the shell, or use `import_roots`"
+            raise formula.error(problem, scope)
         if not re.fullmatch(r"[A-Za-z_]\w*", name, re.ASCII):
             raise formula.error("expected the name of an environment variable", scope)
     return {name: _setting(formula, scope) for name, formula in sorted(spec.env.items())}
@@ -90,6 +92,7 @@ class _Calls:
 
     def __init__(self, spec: Spec) -> None:
         keys = [arg.keys for arg, _ in walk_args(spec.args)] + [d.keys for d in spec.dims.values()]
+        keys.append({key: f for key, f in spec.device.items() if key == ACTIVE_CLUSTERS})
         self._axes = axes_behind(spec, [*spec.when, *(f for each in keys for f in each.values())])
         self._known: dict[tuple[Any, ...], _Call] = {}
 
@@ -115,8 +118,10 @@ def _job(spec: Spec, target: Target, scope: VariantScope, order: int, call: _Cal
         recipe=Recipe(spec.entry, init, bindings, signature, guard, _pdl_waiver(spec, scope)),
         options=_options(spec, scope),
         env=_environment(spec, scope),
-        device={fact: f.integer(scope, 1, (1 << 31) - 1) for fact, f in spec.device.items()},
+        device={f: spec.device[f].integer(scope, 1, MAX_FACT) for f in spec.device if f in FACTS},
         inputs=spec.inputs,
+        import_roots=spec.import_roots,
+        active_clusters=scope[ACTIVE_CLUSTERS],
     )
 
 

@@ -10,7 +10,7 @@ from runtime._formats.dtypes import SPELLINGS, find_dtype
 
 from . import operators
 from .operators import FUNCTIONS, Invalid, truth
-from .values import Late
+from .values import ACTIVE_CLUSTERS, Late
 
 MAX_LENGTH = 4000
 MAX_DEPTH = 64
@@ -104,6 +104,9 @@ class _Compiler:
                 return _chain([_SYMBOLS[type(op)] for op in ops], parts(left, *others))
             case ast.IfExp(test=test, body=body, orelse=otherwise):
                 return _conditional(*parts(test, body, otherwise))
+            case ast.Call(func=ast.Name(id="active_clusters"), args=[size], keywords=[]):
+                self._used.add(ACTIVE_CLUSTERS)
+                return _assumed_or_served(*parts(size))
             case ast.Call(func=ast.Name(id=name), args=args, keywords=[]):
                 return _call(name, parts(*args))
         raise Invalid(
@@ -137,6 +140,14 @@ def _call(name: str, operands: list[Evaluate]) -> Evaluate:
     if count not in (None, len(operands)):
         raise Invalid(f"{name} takes {count} argument(s), got {len(operands)}")
     return _applying(function, operands)
+
+
+def _assumed_or_served(size: Evaluate) -> Evaluate:
+    def evaluate(scope: Scope) -> Any:
+        served = operators.active_clusters(blocks := size(scope))
+        return scope[ACTIVE_CLUSTERS].get(blocks, served)
+
+    return evaluate
 
 
 def _logical(is_and: bool, operands: list[Evaluate]) -> Evaluate:

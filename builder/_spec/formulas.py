@@ -59,7 +59,15 @@ class Formula:
         return value
 
     def fixed(self, scope: Scope) -> Any:
-        return self.expect(scope, "a value known at build time", lambda v: not variables_in(v))
+        value = self(scope)
+        if not (names := variables_in(value)):
+            return value
+        problem = f"expected a value known at build time, got {shown(value)}"
+        if all(name.startswith("device.") for name in names):
+            fact, _, size = names[0].removeprefix("device.").removesuffix(")").partition("(")
+            count = "N" if size == "0" else f"{{{size}: N}}"
+            problem += f". Say what to assume, with `device: {{{fact}: {count}}}`"
+        raise self.error(problem, scope)
 
     def condition(self, scope: Scope) -> bool | Late:
         value = self(scope)

@@ -1,6 +1,7 @@
 """One variant with every formula evaluated: all that a worker needs to build it."""
 
 import dataclasses
+import os
 from collections.abc import Iterator
 from dataclasses import dataclass
 from pathlib import Path
@@ -72,6 +73,12 @@ class Job:
     env: dict[str, str]
     device: dict[str, int]
     inputs: tuple[str, ...] | None  # what it uses that cannot be followed, if the spec says
+    import_roots: tuple[str, ...]  # relative to `folder`
+    active_clusters: dict[int, int]  # by size. Unlike `device`, the guard checks these.
+
+    @property
+    def import_folders(self) -> list[str]:
+        return [os.path.normpath(self.folder / root) for root in self.import_roots]
 
     @property
     def references(self) -> list[Reference]:

@@ -29,8 +29,9 @@ _HELP = {
     "when": "At run time: a variant takes a call only if all of these hold.",
     "options": "Options for the compiler.",
     "env": "Environment variables for the compiler's process.",
-    "device": "Facts about the GPU to assume. They are checked at load.",
+    "device": "Facts about the GPU to assume. They are checked on the serving GPU.",
     "inputs": "The files, folders or globs that a child process or native code reads for it.",
+    "import_roots": "Folders, relative to the spec, in which Python looks for modules.",
     "pdl_without_wait": "Allows a PDL launch of kernels that have no griddepcontrol.wait.",
     "description": "A note for readers of the spec.",
     "input": "The dtype of a tensor that is only read.",
@@ -145,6 +146,7 @@ def spec_schema() -> Schema:
         "anyOf": [{"enum": TARGETS}, {"type": "string", "pattern": _TARGET}, {"type": "number"}]
     }
     setting = {"anyOf": [_SCALAR, _ref("text"), _record({"value": _ref("value")}, "value")]}
+    counts = _mapping({"type": ["integer", "string", "null"]})
     literals = {"type": "array", "items": _ref("literal")}
     types: dict[str, Schema] = {
         **dict.fromkeys(
@@ -160,8 +162,8 @@ def spec_schema() -> Schema:
         "dims": _mapping(_record(_described(DIM_KEYS, dict.fromkeys(DIM_KEYS, _INTEGER)))),
         "options": _one_or_list(setting),
         "env": _mapping(setting),
-        "device": _record(dict.fromkeys(FACTS, _INTEGER)),
-        "inputs": _one_or_list({"type": "string"}),
+        "device": _record(dict.fromkeys(FACTS, _INTEGER) | {"active_clusters": counts}),
+        **dict.fromkeys(("inputs", "import_roots"), _one_or_list({"type": "string"})),
         "description": {"type": ["string", "null"]},
     }
     return {

@@ -80,5 +80,6 @@ class Spec:
     env: dict[str, Formula]
     device: dict[str, Formula]
     inputs: tuple[str, ...] | None
+    import_roots: tuple[str, ...]
     pdl_without_wait: Formula | None
     warnings: tuple[str, ...]

@@ -187,7 +187,7 @@ def _length(items: Any) -> int:
     return len(items)
 
 
-def _active_clusters(size: Any) -> Late:
+def active_clusters(size: Any) -> Late:
     if type(size) is not int or not 1 <= size <= 16:
         raise Invalid(f"active_clusters needs a fixed cluster size from 1 to 16, got {shown(size)}")
     return variable(f"device.active_clusters({size})")
@@ -202,5 +202,5 @@ FUNCTIONS: dict[str, tuple[Callable[..., Any], int | None]] = {
     "abs": (lambda a: arithmetic("max", a, arithmetic("-", 0, a)), 1),
     "bits": (_bits, 1),
     "len": (_length, 1),
-    "active_clusters": (_active_clusters, 1),
+    "active_clusters": (active_clusters, 1),
 }

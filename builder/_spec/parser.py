@@ -2,23 +2,28 @@
 
 import glob
 import graphlib
+import os
 from collections.abc import Collection, Sequence
 from dataclasses import replace
 
 from runtime._formats.device import FACTS
+from runtime._formats.interpreter import MAX_CLUSTER
 from runtime._formats.targets import Target, known_target
 
 from .args import read_args, scalar_names
 from .axes import check_name, read_axis, read_default
+from .expressions import Scope
 from .formulas import Formula, read_formula, read_reference, read_text
 from .model import ArgSpec, AxisSpec, DimSpec, Spec, walk_args
+from .scope import MAX_FACT
+from .values import ACTIVE_CLUSTERS
 from .yaml_nodes import Node
 
 REQUIRED_KEYS = ("name", "entry", "targets", "args")
 KEYS = (
     *REQUIRED_KEYS,
     *("matrix", "tune", "defaults", "let", "where", "default_build", "init", "dims", "when"),
-    *("options", "env", "device", "inputs", "pdl_without_wait", "description"),
+    *("options", "env", "device", "inputs", "import_roots", "pdl_without_wait", "description"),
 )
 DIM_KEYS = ("min", "max", "multiple_of", "bits")
 MAX_AXES = 64
@@ -61,6 +66,35 @@ def _read_input(node: Node) -> str:
             "For a file that may be missing, name its folder."
         )
     return pattern
+
+
+def _read_import_root(node: Node) -> str:
+    root = node.as_text("a folder")
+    folder = node.location.path.parent.resolve()
+    if os.path.isabs(root):
+        hint = f" Write {os.path.relpath(root, folder)}, so that the project can move."
+        raise node.expected("a folder relative to the spec", hint)
+    if not os.path.isdir(path := os.path.normpath(folder / root)):
+        raise node.expected("a folder relative to the spec", f" There is none at {path!r}.")
+    return os.path.normpath(root)
+
+
+def _read_active_clusters(node: Node, known: Collection[str]) -> Formula:
+    """It gives a count for each size that a variant assumes."""
+    if not isinstance(node.value, dict):
+        raise node.expected("a count for each cluster size, such as {2: 66}")
+    counts = {}
+    for size, item in node.as_mapping().items():
+        if size not in map(str, range(1, MAX_CLUSTER + 1)):
+            raise item.location.error(f"expected a cluster size from 1 to {MAX_CLUSTER}.")
+        counts[int(size)] = read_formula(item, known)
+
+    def evaluate(scope: Scope) -> dict[int, int]:
+        assumed = (size for size in sorted(counts) if counts[size](scope) is not None)
+        return {size: counts[size].integer(scope, 1, MAX_FACT) for size in assumed}
+
+    names = frozenset(name for count in counts.values() for name in count.names)
+    return Formula(node.location, "active_clusters", names, evaluate)
 
 
 def _check_lets(lets: dict[str, Formula]) -> None:
@@ -149,7 +183,8 @@ def parse_spec(node: Node, sha256: str) -> Spec:
     warnings: list[str] = []
     axes = _read_axes(document, warnings)
     let_nodes, dim_nodes = document.declarations("let"), document.declarations("dims")
-    device_nodes = document.section("device", FACTS)
+    device_nodes = dict(document.section("device", (*FACTS, "active_clusters")))
+    clusters = device_nodes.pop("active_clusters", None)
     early = list(dict.fromkeys([*axes, *let_nodes, "target", "sm", *device_nodes]))
     late = list(dict.fromkeys([*early, *dim_nodes, *scalar_names(keys["args"]), *FACTS]))
 
@@ -157,6 +192,8 @@ def parse_spec(node: Node, sha256: str) -> Spec:
         return {key: read_formula(item, early) for key, item in nodes.items()}
 
     lets, device = formulas(let_nodes), formulas(device_nodes)
+    if clusters:
+        device[ACTIVE_CLUSTERS] = _read_active_clusters(clusters, early)
     _check_lets({**{fact: f for fact, f in device.items() if fact not in axes}, **lets})
     args = read_args(keys["args"], late)
     when = tuple(read_formula(item, late) for item in document.items("when"))
@@ -189,6 +226,7 @@ def parse_spec(node: Node, sha256: str) -> Spec:
         env={key: _read_setting(item, early) for key, item in document.section("env").items()},
         device=device,
         inputs=tuple(map(_read_input, document.items("inputs"))) if "inputs" in keys else None,
+        import_roots=tuple(map(_read_import_root, document.items("import_roots"))),
         pdl_without_wait=read_formula(waiver, early) if waiver else None,
         warnings=tuple(warnings),
     )

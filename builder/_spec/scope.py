@@ -8,7 +8,9 @@ from runtime._formats.targets import Target
 
 from .model import Spec, walk_args
 from .operators import choose
-from .values import FREE, Late, as_stored, variable
+from .values import ACTIVE_CLUSTERS, FREE, Late, as_stored, variable
+
+MAX_FACT = (1 << 31) - 1
 
 
 def number_kind(dtype: DType) -> type:
@@ -32,8 +34,10 @@ class VariantScope(dict[str, Any]):
     def __missing__(self, name: str) -> Any:
         if name in self.spec.lets:
             self[name] = self.spec.lets[name].fixed(self)
+        elif name == ACTIVE_CLUSTERS:
+            self[name] = self.spec.device[name](self) if name in self.spec.device else {}
         elif name in self.spec.device:
-            self[name] = self.spec.device[name].integer(self, 1, (1 << 31) - 1)
+            self[name] = self.spec.device[name].integer(self, 1, MAX_FACT)
         elif name in self.spec.dims:
             self[name] = variable(name)
         else:

@@ -28,10 +28,10 @@ from .formulas import Formula
 from .jobs import Binding, Computed, Requirement
 from .layouts import layout_problem
 from .model import GROUP_KINDS, ArgSpec
-from .operators import arithmetic, both, choose, compare, either
+from .operators import active_clusters, arithmetic, both, choose, compare, either
 from .ranges import may_hold
 from .scope import VariantScope, number_kind
-from .values import FREE, Late, is_dim, shown, variable, variables_in, whole
+from .values import ACTIVE_CLUSTERS, FREE, Late, is_dim, shown, variable, variables_in, whole
 
 _FLOAT_ALIGNMENT = 16
 
@@ -237,6 +237,14 @@ class SignatureBuilder:
         scope, spec = self._scope, self._scope.spec
         conditions = [formula.condition(scope) for formula in spec.when]
         arguments, self._steps = self._steps, []
+        for size, assumed in scope[ACTIVE_CLUSTERS].items():
+            actual = active_clusters(size)
+            text = (
+                f"it was built for a device with active_clusters({size}) = {assumed}, and this one "
+                "has {}. Change `device` in its spec and build again"
+            )
+            source = spec.device[ACTIVE_CLUSTERS]
+            self._require(compare("==", actual, assumed), "device", text, source, actual)
         for formula, condition in zip(spec.when, conditions, strict=True):
             names = [n for n in variables_in(condition) if n in spec.dims][:8]
             found = ", ".join(f"{name} = {{}}" for name in names)
@@ -303,4 +311,5 @@ class SignatureBuilder:
                 self._scope,
             )
         if DTYPES[rule.dtype].bits < 8 and rule.strides is not None and 1 not in rule.strides:
-            raise arg.keys["strides"].error("expected a stride of 1 for packed fp4", self._scope)
+            problem = f"expected a stride of 1 for packed {rule.dtype}"
+            raise arg.keys["strides"].error(problem, self._scope)

@@ -40,6 +40,7 @@ class _Free:
 
 
 FREE = _Free()  # a stride that the caller chooses
+ACTIVE_CLUSTERS = "active_clusters()"  # a scope's name for the counts that a spec assumes, by size
 
 
 def variable(name: str, kind: type = int) -> Late:

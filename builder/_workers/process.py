@@ -38,7 +38,8 @@ serve(int(sys.argv[1]), sys.argv[2], int(sys.argv[4]), sys.argv[5])
 
 def worker_key(job: Job) -> Hashable:
     """Jobs with equal keys can share a process. Mixing targets in one corrupts cubins."""
-    settings = (tuple(job.env.items()), tuple(job.device.items()), job.inputs)
+    facts = (*job.device.items(), *job.active_clusters.items())
+    settings = (tuple(job.env.items()), facts, job.inputs, job.import_roots)
     modules = frozenset(reference.module for reference in job.references)
     return job.target, job.folder, job.kernel, settings, modules
 

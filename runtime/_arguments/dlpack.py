@@ -149,12 +149,12 @@ def _read(described: _DLTensor, flags: int) -> Tensor:
 def _unpack_pairs(
     shape: tuple[int, ...], strides: tuple[int, ...]
 ) -> tuple[tuple[int, ...], tuple[int, ...]]:
-    """Counts a packed fp4 tensor in elements. Its pairs lie along the unit-stride axis."""
+    """Counts a packed 4-bit tensor in elements. Its pairs lie along the unit-stride axis."""
     units = [axis for axis, stride in enumerate(strides) if stride == 1]
     # An axis of one byte may be the packed one, or have its stride by chance. torch packs the last.
     if len(units) != 1 and not (shape[-1:] == strides[-1:] == (1,)):
         raise Refusal(
-            "expected a packed fp4 tensor to have one axis with a stride of 1, got shape "
+            "expected a packed 4-bit tensor to have one axis with a stride of 1, got shape "
             f"{list(shape)} with strides {list(strides)}. Describe it, in elements, as a "
             "runtime.Tensor"
         )

@@ -70,9 +70,12 @@ class _Listing:
         settings = [("grid", site.grid), ("block", site.block), ("shared", (site.shared_bytes,))]
         settings += [(ATTRIBUTES[words[0]][0], words[1:]) for words in site.attributes]
         yield "  " + ", ".join(f"{name} {self._group(words)}" for name, words in settings)
+        workspace = self._functions[site.function].workspace
         for number, (template, fields) in enumerate(site.params):
             parts = [f"[{at}:{at + size}] = {self._name(source)}" for at, size, source in fields]
-            if any(template) or not fields:
+            if workspace and workspace.param == number:
+                parts = [f"a workspace of {workspace.size} bytes"]
+            elif any(template) or not fields:
                 more = "..." * (len(template) > _BYTES_TO_SHOW)
                 parts.append(f"constant {template[:_BYTES_TO_SHOW].hex()}{more}")
             yield f"  param {number} ({len(template)} bytes): {', '.join(parts)}"

@@ -13,7 +13,7 @@ from .._errors import BundleError, DeviceError
 from .._formats.device import RESERVED_SHARED_BYTES, Device
 from .._formats.family import StoredVariant
 from .._formats.interpreter import Launch, shared_limit
-from .._formats.plan import CLUSTER, Function, TensorMap
+from .._formats.plan import CLUSTER, AnyMap, Function
 from .driver import NO_CONTEXT, Driver, driver
 from .settings import cluster_cap
 
@@ -243,16 +243,23 @@ class Context:
                 return size
         return 1
 
-    def encode(self, tensor_map: TensorMap) -> Sequence[int]:
+    def encode(self, tensor_map: AnyMap) -> Sequence[int]:
         return self.cuda.encode(tensor_map, self.mends_tensor_maps)
 
     def launch(
         self, variant: StoredVariant, launches: list[Launch], stream: int, pdl: bool
     ) -> None:
-        names = (function.name for function in variant.plan.functions)
-        handles = dict(zip(names, self.load(variant), strict=True)) if launches else {}
+        functions = variant.plan.functions
+        loaded = zip(functions, self.load(variant), strict=True) if launches else ()
+        by_name = {function.name: (handle, function.workspace) for function, handle in loaded}
+        uses_pdl = pdl and self.has_pdl
         for done, launch in enumerate(launches):
-            if status := self.cuda.launch(
-                handles[launch.function], launch, stream, pdl and self.has_pdl
-            ):
+            handle, workspace = by_name[launch.function]
+            if workspace:
+                status = self.cuda.launch_with_workspace(
+                    handle, launch, stream, uses_pdl, workspace
+                )
+            else:
+                status = self.cuda.launch(handle, launch, stream, uses_pdl)
+            if status:
                 raise self.cuda.launch_error(status, variant, done)

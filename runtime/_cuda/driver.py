@@ -13,10 +13,10 @@ from .._dispatch.gpu import cuda_release
 from .._errors import DeviceError, DriverError, Error, Refusal
 from .._extension import native
 from .._formats.interpreter import Launch
-from .._formats.plan import ATTRIBUTES, TENSOR_MAP_WORDS, TensorMap
+from .._formats.plan import ATTRIBUTES, TENSOR_MAP_WORDS, AnyMap, Im2colMap, Workspace
 
 NOT_INITIALIZED, NO_CONTEXT = 3, 201
-_INVALID_VALUE = 1
+_INVALID_VALUE, _OUT_OF_MEMORY = 1, 2
 _STICKY = frozenset((226, 700, 702, 710, 714, 715, 716, 717, 718, 719, 721, 810, 911))
 _LEGACY_STREAM, _PER_THREAD_STREAM = 1, 2
 # What the native launcher calls, in its order, each at the version of the typedef it uses.
@@ -28,6 +28,12 @@ _ENTRY_POINTS = {
     "cuTensorMapEncodeTiled": 12000,
 }
 _GREEN_ENTRY_POINTS = {"cuStreamGetGreenCtx": 12040, "cuCtxFromGreenCtx": 12040}
+# Few plans need these, so only their calls fail where one is missing.
+_RARE_ENTRY_POINTS = {
+    "cuTensorMapEncodeIm2col": 12000,
+    "cuMemAllocAsync": 11020,
+    "cuMemFreeAsync": 11020,
+}
 _ATTRIBUTE_IDS = {name: key for key, (name, _) in ATTRIBUTES.items()}
 _ATTRIBUTE_VALUE_OFFSET = 8
 _FORKED = (
@@ -80,15 +86,12 @@ class Driver:
                 f"The driver supports CUDA {self.cuda}; expected 12.0 or later. Upgrade it."
             )
         addresses = [self.entry_point(*entry) for entry in _ENTRY_POINTS.items()]
-        words, pointer = ctypes.c_uint32, ctypes.c_void_p
-        prototype = ctypes.PYFUNCTYPE(
-            ctypes.c_int, pointer, words, words, *[pointer] * 5, *[words] * 4
-        )
-        self._encode = prototype(addresses[-1])
+        self._encoders: dict[str, Any] = {}
         green = [self._look_up(*entry) for entry in _GREEN_ENTRY_POINTS.items()]
         self._has_green_contexts = all(green)
         if native:
-            native.connect(*addresses, *green, Tensor, stream_handle)
+            rare = [self._look_up(*entry) for entry in _RARE_ENTRY_POINTS.items()]
+            native.connect(*addresses, *green, *rare, Tensor, stream_handle)
 
     @property
     def cuda(self) -> str:
@@ -133,7 +136,8 @@ class Driver:
 
     def launch_error(self, code: int, variant: object, done: int) -> DriverError:
         after = f", after {done} of the call's launches were made," if done else ""
-        return self.error(code, f"{variant}: cuLaunchKernelEx{after}")
+        what = "cuLaunchKernelEx" + " or its workspace's allocation" * (code == _OUT_OF_MEMORY)
+        return self.error(code, f"{variant}: {what}{after}")
 
     def green_context(self, stream: int) -> Any:
         """The CUcontext of the green context that made this stream, or None."""
@@ -163,6 +167,19 @@ class Driver:
         params = ctypes.addressof(pointers) if buffers else 0
         return int(self.api.cuLaunchKernelEx(config, self.api.CUfunction(function), params, 0)[0])
 
+    def launch_with_workspace(
+        self, function: int, launch: Launch, stream: int, pdl: bool, workspace: Workspace
+    ) -> int:
+        """Memory in stream order is the launch's own, whatever other streams and graphs do."""
+        status, address = self.api.cuMemAllocAsync(workspace.size, stream)
+        if status:
+            return int(status)
+        params = list(launch.params)
+        params[workspace.param] = struct.pack("=Q", int(address))
+        launched = self.launch(function, launch._replace(params=params), stream, pdl)
+        (freed,) = self.api.cuMemFreeAsync(address, stream)
+        return launched or int(freed)
+
     def _attribute(self, name: str, words: Sequence[int]) -> Any:
         attribute = self.api.CUlaunchAttribute()
         attribute.id = self.api.CUlaunchAttributeID(_ATTRIBUTE_IDS[name])
@@ -170,28 +187,39 @@ class Driver:
         ctypes.memmove(attribute.getPtr() + _ATTRIBUTE_VALUE_OFFSET, value, len(value))
         return attribute
 
-    def encode(self, tensor_map: TensorMap, mend_small: bool) -> Sequence[int]:
+    def encode(self, tensor_map: AnyMap, mend_small: bool) -> Sequence[int]:
         """A descriptor's words. `mend_small` works round the driver's bug on Blackwell."""
         buffer = ctypes.create_string_buffer(256)
         start = ctypes.addressof(buffer) + 127 & ~127
-        data_type, address, dims, strides, box, element_strides, *modes = tensor_map
-        wide, narrow = ctypes.c_uint64 * 5, ctypes.c_uint32 * 5
-        lists = wide(*dims), wide(*strides), narrow(*box), narrow(*element_strides)
-        status = self._encode(start, data_type, len(dims), address, *lists, *modes)
+        name = "cuTensorMapEncode" + ("Im2col" if isinstance(tensor_map, Im2colMap) else "Tiled")
+        data_type, *rest = map(_as_c, tensor_map._fields, tensor_map)
+        arguments = ctypes.c_void_p(start), data_type, ctypes.c_uint32(len(tensor_map.dims)), *rest
+        if name not in self._encoders:
+            prototype = ctypes.PYFUNCTYPE(ctypes.c_int, *map(type, arguments))
+            version = (_ENTRY_POINTS | _RARE_ENTRY_POINTS)[name]
+            self._encoders[name] = prototype(self.entry_point(name, version))
+        status = self._encoders[name](*arguments)
         if status == _INVALID_VALUE:
             raise Refusal(
                 f"the driver rejects the TMA descriptor {tensor_map}. It needs an address and "
                 "strides in multiples of 16 bytes, and no empty axis"
+                + ", and corners that leave it a pixel"
+                * isinstance(tensor_map, Im2colMap)
             )
         if status:
-            raise self.error(status, "cuTensorMapEncodeTiled")
+            raise self.error(status, name)
         words = list((ctypes.c_uint64 * TENSOR_MAP_WORDS).from_address(start))
         if mend_small and _spanned_bytes(tensor_map) < _SMALL_TENSOR_BYTES:
             words[1] &= ~(1 << 21)
         return words
 
 
-def _spanned_bytes(tensor_map: TensorMap) -> int:
+def _as_c(field: str, value: Any) -> Any:
+    item = ctypes.c_uint64 if field in ("address", "dims", "strides") else ctypes.c_uint32
+    return (item * 5)(*value) if isinstance(value, tuple) else item(value)
+
+
+def _spanned_bytes(tensor_map: AnyMap) -> int:
     inner, *outer = tensor_map.dims
     known = tensor_map.data_type < len(_ELEMENT_BYTES)
     row = inner * _ELEMENT_BYTES[tensor_map.data_type] if known else inner // 2

@@ -14,7 +14,7 @@ from .._formats.family import StoredVariant
 from .._formats.index import tensor_kind
 from .._formats.interpreter import shared_limit
 from .._formats.operations import FLOAT_FORMATS, INTEGER_BITS, float_to_bits, signed, unsigned
-from .._formats.plan import MapSite, Program, Site
+from .._formats.plan import Im2colMap, MapSite, Program, Site, Workspace
 from .._formats.signature import ScalarRule, Signature
 from .contexts import Context
 
@@ -23,7 +23,7 @@ _TYPES = {"": 64, **INTEGER_BITS, **_FLOAT_TYPES}
 _OPCODES = {name: code for code, name in enumerate(native.OPERATIONS)} if native else {}
 _FIXED = -1
 _MAP_RANK = 5
-_SITE = struct.Struct("=Q5I13H2x")
+_SITE = struct.Struct("=Q5I14H")
 
 # Each variant's, by its context's id and whether it is loaded there.
 _candidates: WeakKeyDictionary[StoredVariant, dict[tuple[int, bool], object]] = WeakKeyDictionary()
@@ -35,6 +35,7 @@ class _Loaded(NamedTuple):
     handle: int
     shared_limit: int
     cluster_limit: int
+    workspace: Workspace | None
 
 
 class _Words:
@@ -69,7 +70,12 @@ def lower(variant: StoredVariant, context: Context) -> object:
         _add_signature(words, plan.signature, list(variant.family.leaf_kinds), facts)
         cluster_limit = context.max_cluster(variant) if handles else 0
         functions = [
-            _Loaded(handles[n] if handles else 0, shared_limit(context.device, f), cluster_limit)
+            _Loaded(
+                handles[n] if handles else 0,
+                shared_limit(context.device, f),
+                cluster_limit,
+                f.workspace,
+            )
             for n, f in enumerate(plan.functions)
         ]
         _add_program(words, plan.guard, functions)
@@ -145,11 +151,17 @@ def _add_program(words: _Words, program: Program, functions: list[_Loaded]) -> N
 
 
 def _add_map(words: _Words, site: MapSite) -> None:
-    data_type, address, dims, strides, box, element_strides, *modes = site.arguments
-    words.add(site.result, len(dims), data_type, address)
-    for registers in (dims, strides, box, element_strides):
+    given = site.arguments
+    words.add(site.result, len(given.dims), given.data_type, given.address)
+    box = (given.channels, given.pixels) if isinstance(given, Im2colMap) else given.box
+    for registers in (given.dims, given.strides, box, given.element_strides):
         words.add_padded(registers, _MAP_RANK)
-    words.add(*modes)
+    words.add(given.interleave, given.swizzle, given.l2_promotion, given.oob_fill)
+    if isinstance(given, Im2colMap):
+        padding = [0] * (_MAP_RANK - len(given.dims))
+        words.add_packed("8H", *given.lower_corner, *padding, *given.upper_corner, *padding, 1, 0)
+    else:
+        words.add(0, 0)
 
 
 def _pack_site(site: Site, function: _Loaded, distance: int) -> tuple[bytes, bytes]:
@@ -159,6 +171,10 @@ def _pack_site(site: Site, function: _Loaded, distance: int) -> tuple[bytes, byt
         offsets.append(len(blank))
         fields += [(len(blank) + offset, size, source) for offset, size, source in param.fields]
         blank += param.template + bytes(-len(param.template) % 8)
+    handle, shared, cluster, workspace = function
+    if workspace:  # Its parameter holds its size until the launch.
+        struct.pack_into("=Q", blank, offsets[workspace.param], workspace.size)
+        fields = [field for field in fields if field[0] // 8 != offsets[workspace.param] // 8]
     data = _Words()
     attributes = ((key, len(words), *words, 0, 0)[:5] for key, *words in site.attributes)
     data.add_bytes(b"".join(struct.pack("=2B3H", *attribute) for attribute in attributes))
@@ -168,6 +184,6 @@ def _pack_site(site: Site, function: _Loaded, distance: int) -> tuple[bytes, byt
     registers = (*site.grid, *site.block, site.shared_bytes)
     counts = map(len, (site.attributes, offsets, fields, blank))
     param_bytes = sum(len(param.template) for param in site.params)
-    handle, shared, cluster = function
-    head = _SITE.pack(handle, shared, *starts, *registers, *counts, param_bytes, cluster)
+    last = param_bytes, cluster, workspace.param + 1 if workspace else 0
+    head = _SITE.pack(handle, shared, *starts, *registers, *counts, *last)
     return head, b"".join(data.parts) + blank

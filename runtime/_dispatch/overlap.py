@@ -13,7 +13,7 @@ from .._formats.index import TENSOR_KINDS, Argument, Interface
 
 _STEP_LIMIT = 1 << 14  # Views that take longer to tell apart count as overlapping.
 
-Axis = tuple[int, int]  # a stride in half-bytes, which fp4 needs, and the last index
+Axis = tuple[int, int]  # a stride in bits, which packed dtypes need, and the last index
 
 
 class Pair(NamedTuple):
@@ -68,10 +68,10 @@ def is_same_view(a: Tensor, b: Tensor) -> bool:
 
 
 def _footprint(tensor: Tensor) -> tuple[int, list[Axis]]:
-    """Its lowest half-byte, and the axes that lead from there to all the others."""
-    size = DTYPES[tensor.dtype].bits // 4
+    """Its lowest bit, and the axes that lead from there to all the others."""
+    size = DTYPES[tensor.dtype].bits
     steps = [(step * size, n - 1) for n, step in zip(tensor.shape, tensor.strides, strict=True)]
-    lowest = 2 * tensor.address + sum(step * last for step, last in steps if step < 0)
+    lowest = 8 * tensor.address + sum(step * last for step, last in steps if step < 0)
     return lowest, [(abs(step), last) for step, last in (*steps, (1, size - 1)) if step and last]
 
 
@@ -119,7 +119,7 @@ def share_memory(a: Tensor, b: Tensor) -> bool:
     if 0 in a.shape or 0 in b.shape:
         return False
     (low_a, axes_a), (low_b, axes_b) = _footprint(a), _footprint(b)
-    # Counted down from b's highest half-byte, its axes add to a's instead of opposing them.
+    # Counted down from b's highest bit, its axes add to a's instead of opposing them.
     distance = low_b + _reach(axes_b) - low_a
     axes = axes_a + axes_b
     return 0 <= distance <= _reach(axes) and _may_sum_to(_merged(axes), distance)

@@ -40,10 +40,15 @@ _TABLE = (
     (DType("f8e5m2", 15, 8, 12), "e5m2 fp8e5m2 float8e5m2"),
     (DType("f8e8m0", 16, 8, 14), "e8m0 f8e8m0fnu fp8e8m0 float8e8m0fnu"),
     (DType("f4e2m1", 17, 4, 17), "fp4 e2m1 f4e2m1fn fp4e2m1 float4e2m1fn float4e2m1fnx2"),
+    (DType("i4", 18, 4, 0), "int4"),
+    (DType("f6e2m3", 19, 6, 15), "e2m3 f6e2m3fn fp6e2m3 float6e2m3fn"),
+    (DType("f6e3m2", 20, 6, 16), "e3m2 f6e3m2fn fp6e3m2 float6e3m2fn"),
 )
 
 DTYPES = {dtype.name: dtype for dtype, _ in _TABLE}
-SCALAR_DTYPES = tuple(name for name in DTYPES if not name.startswith(("f8", "f4")))
+SCALAR_DTYPES = tuple(
+    name for name, dtype in DTYPES.items() if dtype.bits >= 8 and name[:2] != "f8"
+)
 BY_DLPACK = {(dtype.dlpack_code, dtype.bits): dtype for dtype in DTYPES.values()}
 SPELLINGS = {word: dtype for dtype, words in _TABLE for word in (dtype.name, *words.split())}
 LIBRARY_PREFIXES = ("torch", "cutlass", "cute", "numpy", "np", "cupy", "jnp")

@@ -7,7 +7,7 @@ from typing import Any, NamedTuple
 from .._errors import Refusal
 from .device import Device
 from .operations import OPERATIONS, signed, unsigned
-from .plan import ATTRIBUTES, TENSOR_MAP_WORDS, Function, Message, Program, Site, TensorMap
+from .plan import ATTRIBUTES, TENSOR_MAP_WORDS, AnyMap, Function, Message, Program, Site
 
 STEP_LIMIT = 1 << 18
 MAX_LAUNCHES = 4096
@@ -17,7 +17,7 @@ MAX_BLOCK = (1024, 1024, 64)
 MAX_THREADS = 1024
 MAX_CLUSTER = 16
 
-Encoder = Callable[[TensorMap], Sequence[int]]
+Encoder = Callable[[AnyMap], Sequence[int]]
 
 
 class LimitExceeded(Refusal):
@@ -33,7 +33,7 @@ class Launch(NamedTuple):
     shared_bytes: int
     attributes: dict[str, tuple[int, ...]]
     params: list[bytes]
-    tensor_maps: list[TensorMap]  # the driver-encoded ones, in the order of `params`
+    tensor_maps: list[AnyMap]  # the driver-encoded ones, in the order of `params`
 
     @property
     def cluster(self) -> tuple[int, ...] | None:
@@ -48,7 +48,7 @@ class Launch(NamedTuple):
         return "cooperative" in self.attributes
 
 
-def encode_nothing(tensor_map: TensorMap) -> Sequence[int]:
+def encode_nothing(tensor_map: AnyMap) -> Sequence[int]:
     return [0] * TENSOR_MAP_WORDS
 
 
@@ -65,7 +65,7 @@ def run(
     registers = variables + list(program.constants)
     registers += [0] * (program.registers - len(registers))
     launches: list[Launch] = []
-    encoded: dict[int, TensorMap] = {}
+    encoded: dict[int, AnyMap] = {}
     position = steps = param_bytes = 0
     while True:
         name, kind, *operands = program.code[position]
@@ -110,19 +110,20 @@ def _refusal(message: Message, registers: list[int]) -> Refusal:
     return Refusal(text, message.subject)
 
 
-def _read_tensor_map(arguments: TensorMap, registers: list[int]) -> TensorMap:
+def _read_tensor_map(arguments: AnyMap, registers: list[int]) -> AnyMap:
     def read(field: str) -> Any:
         bits = 64 if field in ("address", "dims", "strides") else 32
         source = getattr(arguments, field)
         if isinstance(source, tuple):
-            return tuple(unsigned(registers[register], bits) for register in source)
+            convert = signed if field.endswith("_corner") else unsigned
+            return tuple(convert(registers[register], bits) for register in source)
         return unsigned(registers[source], bits)
 
-    return TensorMap._make(map(read, TensorMap._fields))
+    return arguments._make(map(read, arguments._fields))
 
 
 def _read_launch(
-    site: Site, function: Function, registers: list[int], encoded: dict[int, TensorMap]
+    site: Site, function: Function, registers: list[int], encoded: dict[int, AnyMap]
 ) -> Launch:
     def words(sources: Sequence[int]) -> tuple[int, ...]:
         return tuple(unsigned(registers[source], 32) for source in sources)

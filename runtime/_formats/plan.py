@@ -11,6 +11,7 @@ MAX_REGISTERS = 16384
 MAX_INSTRUCTIONS = 32768
 MAX_PARAM_BYTES = 32764
 MAX_PARAMS = 1024
+MAX_WORKSPACE_BYTES = (1 << 31) - 1
 TENSOR_MAP_WORDS = 16
 
 COOPERATIVE, CLUSTER, PDL, PREFERRED_CLUSTER = 2, 4, 6, 11
@@ -76,9 +77,39 @@ class TensorMap(NamedTuple):
     oob_fill: int
 
 
+class Im2colMap(NamedTuple):
+    """The arguments of cuTensorMapEncodeIm2col, likewise."""
+
+    data_type: int
+    address: int
+    dims: tuple[int, ...]
+    strides: tuple[int, ...]
+    lower_corner: tuple[int, ...]
+    upper_corner: tuple[int, ...]
+    channels: int
+    pixels: int
+    element_strides: tuple[int, ...]
+    interleave: int
+    swizzle: int
+    l2_promotion: int
+    oob_fill: int
+
+
+AnyMap = TensorMap | Im2colMap
+# For each argument that is a list, how many items fewer than the rank it has.
+MAP_LISTS = {
+    "dims": 0,
+    "strides": 1,
+    "box": 0,
+    "element_strides": 0,
+    "lower_corner": 2,
+    "upper_corner": 2,
+}
+
+
 class MapSite(NamedTuple):
     result: int  # the first of the registers that receive the descriptor
-    arguments: TensorMap
+    arguments: AnyMap
 
 
 class Program(NamedTuple):
@@ -88,6 +119,13 @@ class Program(NamedTuple):
     messages: tuple[Message, ...]
     sites: tuple[Site, ...]
     maps: tuple[MapSite, ...]
+
+
+class Workspace(NamedTuple):
+    """Scratch memory that the runtime allocates for each launch of a function."""
+
+    param: int  # the one that gets its address
+    size: int
 
 
 class Function(NamedTuple):
@@ -100,6 +138,7 @@ class Function(NamedTuple):
     dynamic_shared_bytes: int | None  # None: chosen at run time
     min_blocks: int
     carveout: int | None
+    workspace: Workspace | None = None
 
 
 class Coverage(NamedTuple):
@@ -162,9 +201,8 @@ def _site_registers(site: Site, functions: tuple[Function, ...]) -> list[int]:
 
 def _map_registers(site: MapSite) -> list[int]:
     tensor_map = site.arguments
-    lists = (tensor_map.dims, tensor_map.strides, tensor_map.box, tensor_map.element_strides)
-    rank = len(tensor_map.dims)
-    require([len(x) for x in lists] == [rank, rank - 1, rank, rank], "one rank", tensor_map)
+    ranks = {len(x) + MAP_LISTS[key] for key, x in tensor_map._asdict().items() if key in MAP_LISTS}
+    require(len(ranks) == 1, "one rank", tensor_map)
     used = [site.result + TENSOR_MAP_WORDS - 1]
     for argument in tensor_map:
         used += argument if isinstance(argument, tuple) else [argument]
@@ -198,6 +236,9 @@ def _checked(**fields: Any) -> Plan:
     for function in plan.functions:
         total = sum(function.param_sizes)
         require(total <= MAX_PARAM_BYTES, f"at most {MAX_PARAM_BYTES} parameter bytes", total)
+        if workspace := function.workspace:
+            is_address = function.param_sizes[workspace.param :][:1] == (8,)
+            require(is_address, "a workspace whose parameter has 8 bytes", workspace)
     for program in (plan.guard, plan.host):
         _validate_program(program, len(plan.signature.variables), plan.functions)
     return plan
@@ -217,12 +258,16 @@ _site = schema.record(
     attributes=schema.list_of(schema.list_of(_index, 4, 2), len(ATTRIBUTES)),
     params=schema.list_of(_param, MAX_PARAMS),
 )
-_tensor_map = schema.record(
-    TensorMap,
-    **dict.fromkeys(("data_type", "address"), _index),
-    **dict.fromkeys(("dims", "strides", "box", "element_strides"), _per_axis),
-    **dict.fromkeys(("interleave", "swizzle", "l2_promotion", "oob_fill"), _index),
+_tiled_map, _im2col_map = (
+    schema.record(kind, **{key: _per_axis if key in MAP_LISTS else _index for key in kind._fields})
+    for kind in (TensorMap, Im2colMap)
 )
+
+
+def _tensor_map(data: Any) -> Any:
+    return (_im2col_map if type(data) is dict and "pixels" in data else _tiled_map)(data)
+
+
 _message = schema.record(
     Message, subject=schema.text, text=schema.text, values=schema.list_of(_index, 8)
 )
@@ -243,6 +288,9 @@ _function = schema.record(
     **dict.fromkeys(("registers", "local_bytes", "static_shared_bytes", "min_blocks"), _count),
     dynamic_shared_bytes=schema.optional(_count),
     carveout=schema.optional(schema.integer(-1, 100)),
+    workspace=schema.Added(
+        schema.record(Workspace, param=_index, size=schema.integer(1, MAX_WORKSPACE_BYTES))
+    ),
 )
 read_plan = schema.record(
     _checked,

@@ -26,11 +26,10 @@ _FORMATS = {
     "f32": "f",
     "f64": "d",
 }
-_NIBBLES = [bytes(byte >> shift & 15 for byte in range(256)) for shift in (0, 4)]
 
 
 def element_bytes(dtype: str) -> int:
-    """On the host, where fp4 takes a byte."""
+    """On the host, where a packed element takes a byte."""
     return max(DTYPES[dtype].bits // 8, 1)
 
 
@@ -50,7 +49,7 @@ def _small_float(code: int, exponent_bits: int, fraction_bits: int) -> float:
 
 @functools.cache
 def _values(dtype: str) -> list[float]:
-    """The value of each code, for the floats that `struct` does not know."""
+    """The value of each code, for the dtypes that `struct` does not know."""
     codes = range(1 << DTYPES[dtype].bits)
     if dtype == "bf16":
         return [bits_to_float(dtype, code) for code in codes]
@@ -60,7 +59,9 @@ def _values(dtype: str) -> list[float]:
         return [math.nan if code & 127 == 127 else _small_float(code, 4, 3) for code in codes]
     if dtype == "f8e8m0":
         return [math.nan if code == 255 else 2.0 ** (code - 127) for code in codes]
-    return [_small_float(code, 2, 1) for code in codes]
+    if dtype == "i4":
+        return [(code ^ 8) - 8 for code in codes]
+    return [_small_float(code, int(dtype[3]), int(dtype[5])) for code in codes]  # as in f6e2m3
 
 
 def decode(dtype: str, content: bytes) -> Sequence[float]:
@@ -74,7 +75,7 @@ def decode(dtype: str, content: bytes) -> Sequence[float]:
 def random_block(dtype: str, seed: int) -> bytes:
     """Finite floats of about unit size, to be repeated through a tensor."""
     generator, size = random.Random(seed), element_bytes(dtype)
-    if dtype == "f4e2m1":
+    if DTYPES[dtype].bits < 8:
         return generator.randbytes(_PERIOD)
     if size == 1:
         codes = [code for code, value in enumerate(_values(dtype)) if 0.25 <= abs(value) <= 2]
@@ -88,14 +89,24 @@ def memory_order(tensor: Tensor) -> list[int]:
     return sorted(range(len(tensor.shape)), key=lambda axis: -tensor.strides[axis])
 
 
+def _unpack(packed: bytes, bits: int) -> bytes:
+    """A byte for each element. Three bytes hold a whole number of them, lowest bits first."""
+    packed += bytes(-len(packed) % 3)
+    groups, each = len(packed) // 3, 24 // bits
+    whole = int.from_bytes(packed, "little")
+    mask = int.from_bytes(bytes([(1 << bits) - 1, 0, 0]) * groups, "little")
+    spread = bytearray(groups * each)
+    for place in range(each):
+        spread[place::each] = (whole >> place * bits & mask).to_bytes(len(packed), "little")[::3]
+    return bytes(spread)
+
+
 def gather(tensor: Tensor, span: bytes, order: Sequence[int]) -> bytes:
     """The elements in `span`, without the gaps between them, with the axes in `order`."""
     if 0 in tensor.shape:
         return b""
-    if tensor.dtype == "f4e2m1":
-        spread = bytearray(2 * len(span))
-        spread[0::2], spread[1::2] = (span.translate(table) for table in _NIBBLES)
-        span = bytes(spread)
+    if (bits := DTYPES[tensor.dtype].bits) < 8:
+        span = _unpack(span, bits)
     run = size = element_bytes(tensor.dtype)
     axes = [(tensor.shape[a], tensor.strides[a] * size) for a in order if tensor.shape[a] > 1]
     while axes and axes[-1][1] == run:

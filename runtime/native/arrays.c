@@ -3,7 +3,7 @@
 
 /* ---- DLPack's ABI ---- */
 
-enum { DL_CUDA = 2, DL_FP4 = 17, DTYPE_FP4 = 17 };
+enum { DL_CUDA = 2, DL_INT = 0, DL_FP4 = 17, DTYPE_FP4 = 17, DTYPE_I4 = 18 };
 
 typedef struct {
   uint64_t data;
@@ -107,7 +107,8 @@ static int dtype_number(const DLTensor *tensor) {
       [12] = {[1] = 15},
       [14] = {[1] = 16},
   };
-  if (tensor->code == DL_FP4) return tensor->bits == 4 && tensor->lanes == 2 ? DTYPE_FP4 : 0;
+  if (tensor->bits == 4 && tensor->lanes == 2)
+    return tensor->code == DL_FP4 ? DTYPE_FP4 : tensor->code == DL_INT ? DTYPE_I4 : 0;
   if (tensor->code > 14 || tensor->bits > 64 || tensor->bits % 8 || tensor->lanes != 1) return 0;
   return by_code_and_bytes[tensor->code][tensor->bits / 8];
 }
@@ -186,7 +187,7 @@ static bool read_torch(ArrayType *type, PyObject *array, TorchTensor tensor, Val
   if (!read_by_dlpack(type, array, value)) return false;
   const int number = (int)(value->kind / KINDS_PER_DTYPE);
   Value second;
-  if (number != DTYPE_FP4 && read_by_getters(&type->get, tensor, number, &second) &&
+  if (element_bits(value) >= 8 && read_by_getters(&type->get, tensor, number, &second) &&
       same_value(value, &second)) {
     type->dtype_numbers[dtype] = (uint8_t)number;
     if (!trusted && type->trusted_count < MAX_TRUSTED_KEYS)
@@ -203,9 +204,9 @@ static bool fits_storage(const Getters *get, TorchTensor tensor, const Value *va
     if (!value->shape[axis]) return true;
     span += (value->shape[axis] - 1) * value->strides[axis];
   }
-  const int size = half_bytes(value);
-  offset *= (size + 1) / 2; /* torch counts fp4 in pairs. */
-  return value->address != (uint64_t)offset && offset + (span * size + 1) / 2 <= bytes;
+  const int size = element_bits(value);
+  offset *= (size + 7) / 8; /* torch counts fp4 in pairs. */
+  return value->address != (uint64_t)offset && offset + (span * size + 7) / 8 <= bytes;
 }
 
 static bool call_with(PyObject *function, PyObject *array) {

@@ -68,8 +68,8 @@ static bool check_memory(const Signature *signature, const TensorRule *rule, con
       return false;
     if (!(rule->large && term.dim >= 0 && signature->dims[term.dim].wide)) narrow_span += reach;
   }
-  uint64_t span_in_half_bytes;
-  return !__builtin_mul_overflow(span, (uint64_t)half_bytes(tensor), &span_in_half_bytes) &&
+  uint64_t span_in_half_bytes; /* MAX_SPAN is the tighter limit for elements below a byte. */
+  return !__builtin_mul_overflow(span, (uint64_t)element_bits(tensor) / 4, &span_in_half_bytes) &&
          narrow_span <= MAX_NARROW_SPAN &&
          !(rule->written && !rule->compact && may_overlap(tensor, rule->rank));
 }

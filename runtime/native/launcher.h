@@ -49,6 +49,14 @@ typedef struct {
                       uint32_t l2_promotion, uint32_t oob_fill);
   int (*green_context_of)(void *stream, void **green); /* These two are null before CUDA 12.4. */
   int (*context_of_green)(void **context, void *green);
+  /* These three may be null too. */
+  int (*encode_im2col)(void *map, uint32_t data_type, uint32_t rank, void *address,
+                       const uint64_t *dims, const uint64_t *strides, const int32_t *lower_corner,
+                       const int32_t *upper_corner, uint32_t channels, uint32_t pixels,
+                       const uint32_t *element_strides, uint32_t interleave, uint32_t swizzle,
+                       uint32_t l2_promotion, uint32_t oob_fill);
+  int (*allocate)(uint64_t *address, size_t bytes, void *stream);
+  int (*release)(uint64_t address, void *stream);
   bool usable; /* false before the driver starts, after a fork and after a sticky error */
 } Driver;
 
@@ -74,9 +82,13 @@ typedef struct {
 } Value;
 
 /* The size of a tensor's element, by the numbers of dtypes.py. */
-static inline int half_bytes(const Value *tensor) {
-  static const uint8_t sizes[] = {0, 2, 2, 4, 8, 16, 2, 4, 8, 16, 4, 4, 8, 16, 2, 2, 2, 1};
+static inline int element_bits(const Value *tensor) {
+  static const uint8_t sizes[] = {0, 8, 8, 16, 32, 64, 8, 16, 32, 64, 16, 16, 32, 64, 8, 8, 8, 4, 4, 6, 6};
   return sizes[(uint64_t)tensor->kind / KINDS_PER_DTYPE];
+}
+
+static inline uint64_t bytes_of(const Value *tensor, uint64_t elements) {
+  return (uint64_t)(((unsigned __int128)elements * (unsigned)element_bits(tensor) + 7) / 8);
 }
 
 static inline bool has_no_elements(const Value *tensor) {
@@ -207,8 +219,9 @@ typedef struct {
 
 typedef struct {
   int64_t result, rank, data_type, address;
-  int64_t dims[5], strides[5], box[5], element_strides[5];
+  int64_t dims[5], strides[5], box[5], element_strides[5]; /* im2col's box: channels, pixels */
   int64_t interleave, swizzle, l2_promotion, oob_fill;
+  uint16_t lower_corner[3], upper_corner[3], is_im2col, padding;
 } MapSite;
 
 typedef struct {
@@ -226,7 +239,8 @@ typedef struct {
   uint32_t shared_limit, attributes_at, offsets_at, fields_at, blank_params_at;
   uint16_t grid[3], block[3], shared_bytes;
   uint16_t attributes, params, fields, padded_bytes, param_bytes;
-  uint16_t cluster_limit, padding; /* The limit is 0 until the driver has been asked. */
+  uint16_t cluster_limit; /* 0 until the driver has been asked */
+  uint16_t workspace;     /* its parameter, counted from 1; or 0 */
 } Site;
 
 typedef struct {

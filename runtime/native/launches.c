@@ -2,7 +2,7 @@
 #include "launcher.h"
 
 enum { MAX_LAUNCHES = 4096, MAX_CALL_PARAM_BYTES = 1 << 22, MAX_THREADS = 1024, MAX_CLUSTER = 16 };
-enum { INVALID_VALUE = 1, SMALL_TENSOR_BYTES = 128 << 10 };
+enum { INVALID_VALUE = 1, NOT_FOUND = 500, SMALL_TENSOR_BYTES = 128 << 10 };
 
 /* In the queue, each is followed by its attributes, and then by its parameters. */
 typedef struct {
@@ -134,6 +134,17 @@ Verdict queue_add(Queue *queue, const Site *site, const uint64_t *registers) {
   return ACCEPTED;
 }
 
+/* The workspace's parameter holds its size, and gets its address. */
+__attribute__((cold, noinline)) static int launch_with_workspace(Queued *queued, void **params) {
+  uint64_t *address = params[queued->site->workspace - 1];
+  if (!driver.allocate || !driver.release) return NOT_FOUND;
+  int status = driver.allocate(address, *address, queued->config.stream);
+  if (status) return status;
+  status = driver.launch(&queued->config, (void *)(uintptr_t)queued->site->function, params, NULL);
+  const int released = driver.release(*address, queued->config.stream);
+  return status ? status : released;
+}
+
 int queue_launch(Queue *queue, void *stream, int *done) {
   void *pointers[MAX_PARAMS];
   *done = 0;
@@ -145,8 +156,9 @@ int queue_launch(Queue *queue, void *stream, int *done) {
     for (int64_t i = 0; i < site->params; i++) pointers[i] = params + offsets[i];
     queued->config.stream = stream;
     queued->config.attributes = (LaunchAttribute *)(queued + 1);
-    int status = driver.launch(&queued->config, (void *)(uintptr_t)site->function,
-                               site->params ? pointers : NULL, NULL);
+    int status = site->workspace ? launch_with_workspace(queued, pointers)
+                                 : driver.launch(&queued->config, (void *)(uintptr_t)site->function,
+                                                 site->params ? pointers : NULL, NULL);
     if (status) return status;
     offset += queued_bytes(site);
   }
@@ -174,11 +186,24 @@ Verdict encode_tensor_map(const MapSite *site, uint64_t *registers, bool mend_sm
     element_strides[axis] = (uint32_t)registers[site->element_strides[axis]];
   }
   const uint32_t data_type = (uint32_t)registers[site->data_type];
-  int status = driver.encode_tiled(
-      map, data_type, (uint32_t)site->rank, (void *)(uintptr_t)registers[site->address], dims,
-      strides, box, element_strides, (uint32_t)registers[site->interleave],
-      (uint32_t)registers[site->swizzle], (uint32_t)registers[site->l2_promotion],
-      (uint32_t)registers[site->oob_fill]);
+  void *const address = (void *)(uintptr_t)registers[site->address];
+  const uint32_t rank = (uint32_t)site->rank, interleave = (uint32_t)registers[site->interleave],
+                 swizzle = (uint32_t)registers[site->swizzle],
+                 promotion = (uint32_t)registers[site->l2_promotion],
+                 fill = (uint32_t)registers[site->oob_fill];
+  int status = NOT_FOUND;
+  if (!site->is_im2col) {
+    status = driver.encode_tiled(map, data_type, rank, address, dims, strides, box, element_strides,
+                                 interleave, swizzle, promotion, fill);
+  } else if (driver.encode_im2col) {
+    int32_t lower[3] = {0}, upper[3] = {0};
+    for (int axis = 0; axis < site->rank - 2; axis++) {
+      lower[axis] = (int32_t)registers[site->lower_corner[axis]];
+      upper[axis] = (int32_t)registers[site->upper_corner[axis]];
+    }
+    status = driver.encode_im2col(map, data_type, rank, address, dims, strides, lower, upper, box[0],
+                                  box[1], element_strides, interleave, swizzle, promotion, fill);
+  }
   if (status) return status == INVALID_VALUE ? REFUSED : UNDECIDED;
   /* On Blackwell, the driver sets a bit that makes small tensors fault now and then. */
   if (mend_small && spans_little(data_type, site->rank, dims, strides))

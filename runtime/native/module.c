@@ -320,11 +320,12 @@ static PyType_Spec launcher_spec = {
 
 static PyObject *connect(PyObject *module, PyObject *args) {
   (void)module;
-  unsigned long long entry_points[7];
+  unsigned long long entry_points[10];
   PyObject *tensor_type, *stream_handle;
-  if (!PyArg_ParseTuple(args, "KKKKKKKOO", &entry_points[0], &entry_points[1], &entry_points[2],
+  if (!PyArg_ParseTuple(args, "KKKKKKKKKKOO", &entry_points[0], &entry_points[1], &entry_points[2],
                         &entry_points[3], &entry_points[4], &entry_points[5], &entry_points[6],
-                        &tensor_type, &stream_handle))
+                        &entry_points[7], &entry_points[8], &entry_points[9], &tensor_type,
+                        &stream_handle))
     return NULL;
   if (!driver.launch) {
     memcpy(&driver, entry_points, sizeof entry_points);

@@ -2,7 +2,7 @@
  * Every tensor has passed a signature's checks, so its span in bytes fits 63 bits. */
 #include "launcher.h"
 
-typedef __int128 Offset; /* in half-bytes */
+typedef __int128 Offset; /* in bits */
 
 enum { MAX_AXES = 2 * (MAX_RANK + 1), SEARCH_STEP_LIMIT = 1 << 14 };
 
@@ -19,7 +19,7 @@ typedef struct {
 static int rank_of(const Value *tensor) { return (int)((uint64_t)tensor->kind % KINDS_PER_DTYPE); }
 
 static bool is_same_view(const Value *a, const Value *b) {
-  if (a->address != b->address || rank_of(a) != rank_of(b) || half_bytes(a) != half_bytes(b))
+  if (a->address != b->address || rank_of(a) != rank_of(b) || element_bits(a) != element_bits(b))
     return false;
   for (int axis = 0; axis < rank_of(a); axis++)
     if (a->shape[axis] != b->shape[axis] ||
@@ -40,10 +40,10 @@ static void insert_axis(Search *search, Offset stride, Offset last) {
   search->axes[place] = (Axis){stride, last};
 }
 
-/* Adds the tensor's axes, and gives its lowest and its highest half-byte. */
+/* Adds the tensor's axes, and gives its lowest and its highest bit. */
 static void add_footprint(Search *search, const Value *tensor, Offset *lowest, Offset *highest) {
-  const int size = half_bytes(tensor);
-  *lowest = 2 * (Offset)tensor->address;
+  const int size = element_bits(tensor);
+  *lowest = 8 * (Offset)tensor->address;
   *highest = *lowest + size - 1;
   insert_axis(search, 1, size - 1);
   for (int axis = 0; axis < rank_of(tensor); axis++) {
@@ -109,7 +109,7 @@ static bool lies_below(const Value *low, const Value *high) {
     span += (uint64_t)low->strides[axis] * (uint64_t)(low->shape[axis] - 1);
   }
   for (int axis = 0; axis < rank_of(high); axis++) signs |= high->strides[axis];
-  return signs >= 0 && (span * (uint64_t)half_bytes(low) + 1) / 2 <= high->address - low->address;
+  return signs >= 0 && bytes_of(low, span) <= high->address - low->address;
 }
 
 bool overlap_is_allowed(const Interface *interface, const Value *values) {

@@ -52,7 +52,8 @@ def _package_root(path: str) -> str:
 
 
 class _Packer:
-    def __init__(self, folder: Path, cache: Path) -> None:
+    def __init__(self, folder: Path, import_folders: Iterable[str], cache: Path) -> None:
+        self._import_folders = sorted(import_folders)
         self._folder = folder
         self._places = places_for(folder)
         self._cache = cache
@@ -134,6 +135,8 @@ class _Packer:
         state = None
         while state != (state := (len(self._modules), len(self._roots))):
             for top in sorted(self._modules - sys.stdlib_module_names):
+                for root in self._import_folders:  # A worker searches these by its job alone.
+                    self._add_module(root, top)
                 found = self._homes(top)
                 if found == [OWN_ROOT] and top in ("builder", "runtime"):
                     continue  # The farm has its own.
@@ -148,7 +151,7 @@ class _Packer:
 def pack(jobs: Iterable[Job], cache: Path) -> Upload:
     """The jobs are those of one folder."""
     jobs = list(jobs)
-    packer = _Packer(jobs[0].folder, cache)
+    packer = _Packer(jobs[0].folder, {f for job in jobs for f in job.import_folders}, cache)
     packer.add_tree(str(jobs[0].folder))
     for reference in {reference for job in jobs for reference in job.references}:
         packer.add_reference(reference)

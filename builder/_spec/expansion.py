@@ -23,7 +23,10 @@ from .values import ACTIVE_CLUSTERS, Invocation, as_stored
 MAX_COMBINATIONS = 500_000  # before `where`
 MAX_VARIANTS = 100_000
 _OWN_OPTIONS = re.compile(r"--(gpu-arch|dump-dir|keep-\S+|enable-tvm-ffi|host-\S+)(=|$)")
-_OWN_VARIABLES = ("CUTE_DSL_ARCH", "CUTE_DSL_ENABLE_TVM_FFI", "CUDA_VISIBLE_DEVICES")
+_OWN_VARIABLES = (
+    *("CUTE_DSL_ARCH", "CUTE_DSL_ENABLE_TVM_FFI", "CUDA_VISIBLE_DEVICES"),
+    *("CUTE_EXPERIMENTAL_DSL_ARCH", "CUTE_EXPERIMENTAL_DSL_ENABLE_TVM_FFI"),
+)
 
 
 @dataclass(frozen=True)

@@ -55,7 +55,7 @@ def worker_environment(job: Job, scratch: str, search: Sequence[str] = ()) -> di
         "PYTHONHASHSEED": "0",
         "TMPDIR": scratch,
         **job.env,
-        "CUTE_DSL_ARCH": str(job.target),
+        **dict.fromkeys(("CUTE_DSL_ARCH", "CUTE_EXPERIMENTAL_DSL_ARCH"), str(job.target)),
         "CUDA_VISIBLE_DEVICES": "",  # A GPU on the build machine must not change the result.
     }
 

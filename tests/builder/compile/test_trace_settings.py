@@ -40,9 +40,10 @@ def test_a_question_about_the_gpu_names_the_key_that_answers_it(question):
     assert "`device: {sm_count: 132}`" in error
 
 
-def test_active_clusters_cannot_be_assumed():
+def test_a_question_about_active_clusters_names_both_answers():
     error = outcomes("tests/kernels/guests/hosts.yaml")["unanswered-clusters"].error
-    assert "`value: active_clusters(N)`" in error
+    assert "`device: {active_clusters: {2: 66}}`" in error
+    assert "`value: active_clusters(2)`" in error
 
 
 @pytest.mark.parametrize("question", WAYS_TO_ASK)

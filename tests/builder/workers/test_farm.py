@@ -170,6 +170,22 @@ def test_faults_stay_with_their_variant_and_other_sources_are_refused(farm, tmp_
     assert not list(farm.folder.glob("**/cubinet-*/"))
 
 
+def test_a_farm_is_sent_what_each_spec_imports_from_its_own_roots(farm, tmp_path):
+    files = {}
+    for name, amount in ("a", 1), ("b", 2):
+        files[f"{name}.yaml"] = spec(name, 1, "library.entry:fill", more=f"import_roots: ../{name}")
+        files[f"../{name}/amount.py"] = f"AMOUNT = {amount}"
+        files[f"../{name}/library/entry.py"] = (
+            "import amount, kernel; fill = kernel.adding(amount.AMOUNT)"
+        )
+    project = Project(tmp_path / "home", files)
+    project.run("--out", tmp_path / "local", "--cache", tmp_path / "local-cache")
+    farm.add_worker()
+    assert "on this machine" not in project.run("--scheduler", farm.address).stderr
+    assert files_in(project.out) == files_in(tmp_path / "local")
+    assert len(list(project.out.glob("cubins/*"))) == 2
+
+
 def test_workers_with_another_compiler_or_no_builder_are_refused(farm, tmp_path):
     project = Project(tmp_path, {"a.yaml": spec()})
     dsl = write_files(tmp_path / "other", {"cutlass/__init__.py": ""})

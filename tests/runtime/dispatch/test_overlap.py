@@ -15,7 +15,7 @@ from tests.support.commands import write_files
 from tests.support.crafted import Crafter, declaring, signature, write_bundle
 
 BASE = 1 << 40
-KINDS = ("f4e2m1", "u8", "bf16", "f32")
+KINDS = ("f4e2m1", "i4", "f6e2m3", "u8", "bf16", "f32")
 
 
 def any_layout(name, dtype, rank):
@@ -47,10 +47,10 @@ def pairs(pair_bundle, driver, evaluator):
     return runtime.load(pair_bundle, evaluator=evaluator)
 
 
-def half_bytes(tensor):
-    size = DTYPES[tensor.dtype].bits // 4
+def bit_pairs(tensor):
+    size = DTYPES[tensor.dtype].bits // 2
     return {
-        2 * tensor.address + size * sum(map(int.__mul__, index, tensor.strides)) + part
+        4 * tensor.address + size * sum(map(int.__mul__, index, tensor.strides)) + part
         for index in itertools.product(*map(range, tensor.shape))
         for part in range(size)
     }
@@ -70,7 +70,7 @@ def test_the_verdict_is_that_of_listing_every_byte(pairs):
 
     for _ in range(1500):
         a, b = some_view(), some_view()
-        first, second = half_bytes(a), half_bytes(b)
+        first, second = bit_pairs(a), bit_pairs(b)
         apart = not first & second
         assert [pairs["strict"].supports(a, b) for _ in "12"] == [apart] * 2, (a, b)
         verdicts.append((apart, max(first) > min(second) and max(second) > min(first)))

@@ -42,6 +42,22 @@ def test_elements_read_as_torch_reads_them(dtype):
     assert all(abs(value) <= 2 for value in drawn) and len(set(drawn)) > 3
 
 
+@pytest.mark.parametrize(
+    ("dtype", "codes", "values"),
+    [
+        ("i4", [7, 8, 15, 0, 1], [7, -8, -1, 0, 1]),
+        ("f6e2m3", [1, 8, 31, 63, 12], [0.125, 1, 7.5, -7.5, 1.5]),
+        ("f6e3m2", [1, 12, 31, 63, 14], [0.0625, 1, 28, -28, 1.5]),
+    ],
+)
+def test_packed_elements_are_read_lowest_bits_first(dtype, codes, values):
+    tensor = runtime.Tensor(256, dtype, (5,))
+    packed = sum(code << place * int(dtype[1]) for place, code in enumerate(codes))
+    assert (
+        decode(dtype, gather(tensor, packed.to_bytes(span_bytes(tensor), "little"), [0])) == values
+    )
+
+
 def test_fp4_is_read_low_nibble_first():
     tensor = runtime.Tensor(256, "f4e2m1", (2, 2), (4, 1))
     assert span_bytes(tensor) == 3

@@ -119,7 +119,7 @@ def _read_tensor_map(arguments: AnyMap, registers: list[int]) -> AnyMap:
             return tuple(convert(registers[register], bits) for register in source)
         return unsigned(registers[source], bits)
 
-    return arguments._make(map(read, arguments._fields))
+    return type(arguments)(*map(read, arguments._fields))
 
 
 def _read_launch(

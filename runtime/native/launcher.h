@@ -83,7 +83,8 @@ typedef struct {
 
 /* The size of a tensor's element, by the numbers of dtypes.py. */
 static inline int element_bits(const Value *tensor) {
-  static const uint8_t sizes[] = {0, 8, 8, 16, 32, 64, 8, 16, 32, 64, 16, 16, 32, 64, 8, 8, 8, 4, 4, 6, 6};
+  static const uint8_t sizes[] = {0,  8,  8,  16, 32, 64, 8, 16, 32, 64, 16,
+                                  16, 32, 64, 8,  8,  8,  4, 4,  6,  6};
   return sizes[(uint64_t)tensor->kind / KINDS_PER_DTYPE];
 }
 

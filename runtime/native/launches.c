@@ -201,8 +201,9 @@ Verdict encode_tensor_map(const MapSite *site, uint64_t *registers, bool mend_sm
       lower[axis] = (int32_t)registers[site->lower_corner[axis]];
       upper[axis] = (int32_t)registers[site->upper_corner[axis]];
     }
-    status = driver.encode_im2col(map, data_type, rank, address, dims, strides, lower, upper, box[0],
-                                  box[1], element_strides, interleave, swizzle, promotion, fill);
+    status =
+        driver.encode_im2col(map, data_type, rank, address, dims, strides, lower, upper, box[0],
+                             box[1], element_strides, interleave, swizzle, promotion, fill);
   }
   if (status) return status == INVALID_VALUE ? REFUSED : UNDECIDED;
   /* On Blackwell, the driver sets a bit that makes small tensors fault now and then. */

@@ -105,7 +105,7 @@ def test_doctor_loads_the_bundle_and_launches_nothing(probe_bundle, driver_env, 
         "ok       cuda:0: Recording H100 (sm_90), 132 SMs",
         "warning  bundle: 1 of the 1 tuning entries",
         "ok       bundle on cuda:0: loaded",
-        "not tuned for it: accumulate, gather",
+        "not tuned for it: accumulate, assumed_clusters, gather",
     ):
         assert words in text
 

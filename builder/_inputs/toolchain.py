@@ -13,7 +13,7 @@ import runtime
 from runtime._formats.index import Tool
 from runtime._jit.versions import check_version
 
-from .._errors import missing_extra
+from .._errors import BuildError, missing_extra
 from .hashes import FileHashes
 
 _BUILDER = Path(__file__).parent.parent
@@ -61,32 +61,34 @@ def _files_under(folder: Path, suffixes: tuple[str, ...]) -> list[str]:
     return found
 
 
-def _flavour(files: list[str]) -> int:
-    """The DSL takes its newest compiler that the local driver, if any, supports."""
-    found = {int(m[1]) for file in files if (m := re.search(r"_cutlass_ir\.cu(\d+)\.", file))}
-    if len(found) > 1 and (driver := _driver_major()):
-        found = {flavour for flavour in found if flavour <= driver} or found
-    return max(found, default=12)
+def installed_compilers() -> list[int]:
+    """By their major CUDA versions, oldest first."""
+    files = dsl_folder().glob("_mlir/_mlir_libs/_cutlass_ir.cu*.so")
+    found = {int(m[1]) for file in files if (m := re.search(r"\.cu(\d+)\.", file.name))}
+    return sorted(found) or [12]  # With none, a worker shows the DSL's own explanation.
 
 
-def _driver_major() -> int:
-    import ctypes
+def chosen_compiler() -> int:
+    """By default the newest, since cu12 comes with every install and cu13 only when asked for."""
+    installed = {f"cu{cuda}": cuda for cuda in installed_compilers()}
+    name = os.environ.get("CUBINET_COMPILER") or list(installed)[-1]
+    if name not in installed:
+        version = importlib.metadata.version("nvidia-cutlass-dsl")
+        install = f", or run: pip install 'nvidia-cutlass-dsl[cu13]=={version}'"
+        raise BuildError(
+            f"CUBINET_COMPILER: expected an installed compiler ({' or '.join(installed)}), "
+            f"got '{name}'. Change or unset it{install if name == 'cu13' else '.'}"
+        )
+    return installed[name]
 
-    try:
-        version = ctypes.c_int()
-        ctypes.CDLL("libcuda.so.1").cuDriverGetVersion(ctypes.byref(version))
-    except OSError:
-        return 0
-    return version.value // 1000
 
-
-def identify(hashes: FileHashes) -> Toolchain:
+def identify(hashes: FileHashes, cuda: int | None = None) -> Toolchain:
     folder = dsl_folder()
-    files = _files_under(folder, (".py", ".so", ".bc"))
-    cuda = _flavour(files)
-    in_use = [file for file in files if not re.search(rf"[._]cu(?!{cuda}\.)\d+\.", file)]
     version = importlib.metadata.version("nvidia-cutlass-dsl")
     check_version(version)
+    cuda = cuda or chosen_compiler()
+    files = _files_under(folder, (".py", ".so", ".bc"))
+    in_use = [file for file in files if not re.search(rf"[._]cu(?!{cuda}\.)\d+\.", file)]
     kernels = tuple(f"{_BUILDER}/{name}/" for name in _KERNEL_FOLDERS)
     builder = [file for file in _files_under(_BUILDER, (".py",)) if not file.startswith(kernels)]
     builder.append(f"{_BUILDER}/device/__init__.py")  # Every worker imports this much of it.

@@ -14,6 +14,7 @@ from multiprocessing.connection import Connection
 from pathlib import Path
 
 from .._inputs.sources import OWN_ROOT
+from .._inputs.toolchain import chosen_compiler
 from .._spec.jobs import Job
 from .outcome import Failure, Product, Reply
 
@@ -31,6 +32,8 @@ sys.path.insert(0, sys.argv[3])
 import runtime, builder
 del sys.path[0]
 import builder._inputs.sources  # notes the search path before a library can change it
+from builder._workers.compiler import load_compiler
+load_compiler(int(sys.argv[6]))
 from builder._compile.worker import serve
 serve(int(sys.argv[1]), sys.argv[2], int(sys.argv[4]), sys.argv[5])
 """
@@ -60,8 +63,12 @@ def worker_environment(job: Job, scratch: str, search: Sequence[str] = ()) -> di
 
 
 class WorkerProcess:
-    def __init__(self, first: Job, memo: Path | None, search: Sequence[str] = ()) -> None:
-        """`search` has folders to import from, ahead of this machine's own."""
+    def __init__(
+        self, first: Job, memo: Path | None, search: Sequence[str] = (), cuda: int | None = None
+    ) -> None:
+        """For a farm's client, `search` has folders to import from, ahead of this machine's own,
+        and `cuda` is its choice of compiler."""
+        cuda = cuda or chosen_compiler()
         self.key = worker_key(first)
         self.usable = True
         self._scratch = tempfile.mkdtemp(prefix="cubinet-")
@@ -70,7 +77,7 @@ class WorkerProcess:
         # -B: a build leaves nothing beside the user's sources.
         # -u: what a kernel prints just before a crash is what explains it.
         command = [sys.executable, "-BPu", "-c", _START, theirs.fileno(), memo or "", OWN_ROOT]
-        command += [time.time_ns(), self._scratch]
+        command += [time.time_ns(), self._scratch, cuda]
         with theirs, self._output.open("ab") as output:
             self._process = subprocess.Popen(
                 list(map(str, command)),

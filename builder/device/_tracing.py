@@ -1,5 +1,6 @@
 """Helpers for code that takes a number either fixed or known only at run time."""
 
+import inspect
 from collections.abc import Callable
 from typing import Any, TypeAlias, TypeVar, cast
 
@@ -87,6 +88,13 @@ def fold(start: Number, stop: Number, body: Callable[[Number, Any], Any], carrie
 
 def repeat(start: Number, stop: Number, body: Callable[[Number], None]) -> None:
     fold(start, stop, lambda index, _: body(index), None)
+
+
+def pure_ptx(code: str, results: list[Any], operands: list[Any]) -> Any:
+    """PTX that the compiler may move or drop. The DSL 4.8 cannot be told so, and keeps it."""
+    can_tell = "has_side_effects" in inspect.signature(cute.arch.inline_ptx).parameters
+    pure = {"has_side_effects": False} if can_tell else {}
+    return cute.arch.inline_ptx(code, write_only_types=results, read_only_args=operands, **pure)
 
 
 def is_hopper_or_later() -> bool:

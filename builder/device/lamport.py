@@ -11,7 +11,7 @@ from typing import Any
 from cutlass import BFloat16, Boolean, Int32, Int64, cute
 
 from . import words
-from ._tracing import Number, choose
+from ._tracing import Number, choose, pure_ptx
 from .epochs import Call
 from .words import Words
 
@@ -53,9 +53,7 @@ def is_ready(fragment: Sequence[Int32], sentinel: Sentinel) -> Boolean:
 
     def least(a: Int32, b: Int32) -> Int32:
         code = f"min.{sentinel.least} {{$w0}}, {{$r0}}, {{$r1}};"
-        return cute.arch.inline_ptx(
-            code, write_only_types=[Int32], read_only_args=[a, b], has_side_effects=False
-        )
+        return pure_ptx(code, [Int32], [a, b])
 
     word = functools.reduce(least, fragment)
     if sentinel is WORD:

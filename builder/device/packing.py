@@ -8,6 +8,8 @@ from typing import Any
 
 from cutlass import BFloat16, Float16, Float32, Int32, cute
 
+from ._tracing import pure_ptx
+
 __all__ = ["pack", "unpack"]
 
 
@@ -29,11 +31,10 @@ def _halves(word: Int32, dtype: Any) -> tuple[Float32, Float32]:
     if dtype is BFloat16:  # The compiler's own conversion takes three instructions for a pair.
         return (word << 16).bitcast(Float32), (word & -0x10000).bitcast(Float32)
     # The compiler would move its own conversion into the branch of a load that has fixed padding.
-    low, high = cute.arch.inline_ptx(
+    low, high = pure_ptx(
         "{ .reg .f16 a, b; mov.b32 {a, b}, {$r0}; cvt.f32.f16 {$w0}, a; cvt.f32.f16 {$w1}, b; }",
-        write_only_types=[Float32, Float32],
-        read_only_args=[word],
-        has_side_effects=False,
+        [Float32, Float32],
+        [word],
     )
     return low, high
 

@@ -2,7 +2,7 @@
 
 from .._errors import Error
 
-KNOWN_VERSIONS = ("4.9",)
+KNOWN_VERSIONS = ("4.8", "4.9")
 
 
 def check_version(version: str) -> None:

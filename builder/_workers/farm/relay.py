@@ -10,7 +10,7 @@ from typing import Any
 
 from ..._errors import BuildError
 from ..._inputs.hashes import FileHashes
-from ..._inputs.toolchain import identify
+from ..._inputs.toolchain import identify, installed_compilers
 from ..._spec.jobs import Job
 from ..outcome import Failure, Product
 from ..process import WorkerProcess, worker_key
@@ -25,11 +25,13 @@ _areas: dict[str, "_BuildArea"] = {}
 class _BuildArea:
     """One build's files and processes on this Dask worker."""
 
-    def __init__(self, build: str, home: Path) -> None:
+    def __init__(self, build: str, home: Path, wanted: str) -> None:
         self._build = build
         self._memo = home / "cubinet-hashes.json"
         hashes = FileHashes(self._memo)
-        self.toolchain = identify(hashes)
+        # The client chooses among this machine's compilers.
+        self.installed = [identify(hashes, cuda) for cuda in installed_compilers()]
+        self.cuda = next((each.cuda for each in self.installed if repr(each) == wanted), None)
         hashes.save()
         self._root = Path(tempfile.mkdtemp(prefix="cubinet-", dir=home)).resolve()
         self._lock = threading.Lock()
@@ -65,7 +67,7 @@ class _BuildArea:
             self._idle.remove(worker)
         elif self._idle:  # There are never more processes than Dask has threads.
             self._idle.pop(0).close()
-        worker = worker or WorkerProcess(job, self._memo, search)
+        worker = worker or WorkerProcess(job, self._memo, search, self.cuda)
         self._busy.add(worker)
         self._restart_timer()
         return worker
@@ -110,9 +112,9 @@ def work(home: str, build: str, toolchain: str, order: bytes) -> tuple[str, Any]
     """
     try:
         with _lock:
-            area = _areas.get(build) or _areas.setdefault(build, _BuildArea(build, Path(home)))
-        if repr(area.toolchain) != toolchain:
-            return "refused", f"it has {area.toolchain}"
+            area = _areas[build] = _areas.get(build) or _BuildArea(build, Path(home), toolchain)
+        if area.cuda is None:
+            return "refused", f"it has {'; and '.join(map(str, area.installed))}"
         job, digest, upload, timeout = pickle.loads(order)
         if not area.has(digest, upload):
             return "needs sources", None

@@ -31,13 +31,13 @@ def test_only_the_adapter_uses_private_names():
     assert [path for path in paths if any(private_names(path))] == [ROOT / "runtime/_jit/dsl.py"]
 
 
-@pytest.mark.parametrize("version", ["4.90.0", "4.10.1", "5.9.0"])
+@pytest.mark.parametrize("version", ["4.7.1", "4.90.0", "4.10.1", "5.9.0"])
 def test_an_unknown_version_is_refused_before_any_worker_starts(monkeypatch, version):
     monkeypatch.setattr(importlib.metadata, "version", lambda name: version)
-    with pytest.raises(Error, match=rf"expected version 4\.9, found {version}.*pip install"):
+    with pytest.raises(Error, match=rf"expected version 4\.8 or 4\.9, found {version}.*pip install"):
         toolchain.identify(FileHashes())
 
 
 def test_the_adapter_refuses_it_too():
     script = "import cutlass; cutlass.__version__ = '5.0.0'; import runtime._jit.dsl"
-    assert "expected version 4.9, found 5.0.0" in run_script(script, status=1).stderr
+    assert "expected version 4.8 or 4.9, found 5.0.0" in run_script(script, status=1).stderr

@@ -58,6 +58,7 @@ class _Worker:
         self._answers = DeviceAnswers(first.target, first.device)
         self._answers.install()
         dsl.read_signatures_with(evaluated_signature)
+        dsl.set_carveouts_without_a_gpu()
         self._hashes = FileHashes(memo)
         self._tracker = InputTracker(first, self._hashes, started_ns or time.time_ns(), scratch)
         self._first_peak = 0

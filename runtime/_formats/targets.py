@@ -62,10 +62,10 @@ def compiler_problem(target: Target, cuda: tuple[int, int]) -> str:
             f"{target} needs CUDA 13, and {has}. Install nvidia-cutlass-dsl[cu13]; or, for a Thor "
             f"that runs CUDA 12, use the target {target._replace(major=10, minor=1)}."
         )
-    if target.sm == 107 and cuda < (13, 4):
+    if target.sm == 107:
         return (
-            f"{target} needs CUDA 13.4, and {has}. Install a DSL with that compiler, or use the "
-            "target sm_100f, which also runs there."
+            f"{target} needs CUDA 13.4 and its modes of shared memory, which a launch plan cannot "
+            "express. Use the target sm_100f, which also runs there."
         )
     return ""
 

@@ -1,6 +1,7 @@
 """Every use of the CuTe DSL's private Python names. To support a new version, start here."""
 
 import contextlib
+import copy
 import inspect
 from collections.abc import Callable, Iterator
 from pathlib import Path
@@ -13,7 +14,7 @@ from .versions import check_version
 check_version(cutlass.__version__)  # before an import below can fail with no explanation
 
 from cutlass._mlir import ir  # noqa: E402
-from cutlass._mlir.dialects import cute_nvgpu, llvm  # noqa: E402
+from cutlass._mlir.dialects import cuda, cute_nvgpu, llvm  # noqa: E402
 from cutlass.base_dsl import typing as dsl_typing  # noqa: E402
 from cutlass.base_dsl.compiler import LinkLibraries  # noqa: E402
 from cutlass.base_dsl.runtime import jit_arg_adapters  # noqa: E402
@@ -110,6 +111,23 @@ def watch_linking(note: Callable[[str], object]) -> None:
 def read_signatures_with(read: Callable[[Callable[..., Any]], inspect.Signature]) -> None:
     """From now on, `read` evaluates the annotations of what the DSL traces."""
     CuTeDSL._get_signature = lambda _, function: read(function)
+
+
+def set_carveouts_without_a_gpu() -> None:
+    """From now on 4.8 does as 4.9 does: it derives no carveout, and keeps one that is stated."""
+    generate = CuTeDSL._generate_kernel_attrs
+
+    def attributes(self: Any, config: Any) -> Any:
+        percent, stated = config.preferred_smem_carveout, copy.copy(config)
+        stated.preferred_smem_carveout = percent or 0  # With None, it would ask the GPU.
+        found = generate(self, stated)
+        if percent is not None:  # This replaces two attributes that the runtime always sets.
+            key = str(cuda.CUFunctionAttribute.preferred_shared_memory_carveout)
+            found["cu_attrs"] = ir.DictAttr.get({key: ir.Attribute.parse(f"{percent} : i32")})
+        return found
+
+    if cutlass.__version__.startswith("4.8."):
+        CuTeDSL._generate_kernel_attrs = attributes
 
 
 def traced_major() -> int:

@@ -195,12 +195,12 @@ def test_a_variants_place_in_its_spec_is_not_in_the_key(tmp_path, job):
 def test_other_compiler_bytes_under_the_same_version_miss(
     tmp_path, monkeypatch, job, product, file, cuda
 ):
-    dsl = write_files(tmp_path / "cutlass", {"_cutlass_ir.cu12.so": "one", "dsl.py": "one"})
+    dsl = tmp_path / "cutlass"
+    libs = write_files(dsl / "_mlir/_mlir_libs", {"_cutlass_ir.cu12.so": "one", "dsl.py": "one"})
     monkeypatch.setattr(toolchain, "dsl_folder", lambda: dsl)
-    monkeypatch.setattr(toolchain, "_driver_major", lambda: 0)
     before = Cache(tmp_path / "cache")
     before.add(job, product)
-    (dsl / file).write_text("two")
+    (libs / file).write_text("two")
     after = Cache(tmp_path / "cache")
     assert after.find(job) == "the compiler changed"
     assert after.toolchain.compiler.version == before.toolchain.compiler.version

@@ -23,6 +23,7 @@ def test_a_family_runs_on_later_minors_but_thor_stands_alone(target, minors):
         ("sm_110a", (12, 9), "sm_101a"),
         ("sm_101f", (13, 0), "sm_110f"),
         ("sm_107a", (12, 9), "sm_100f"),
+        ("sm_107f", (13, 4), "sm_100f"),
     ],
 )
 def test_the_advice_names_a_target_that_this_compiler_has(target, cuda, advice):

@@ -10,6 +10,7 @@ import sys
 import psutil
 import pytest
 
+from builder._inputs.toolchain import installed_compilers
 from builder._workers.farm import upload as upload
 from runtime._errors import UsageError
 from tests.support.commands import ROOT, files_in, write_files
@@ -182,6 +183,16 @@ def test_workers_with_another_compiler_or_no_builder_are_refused(farm, tmp_path)
     assert not project.out.exists()
     farm.add_worker()
     assert len(project.build("--scheduler", farm.address)) == 2
+
+
+@pytest.mark.skipif(installed_compilers() != [12, 13], reason="scripts/test-oldest has both")
+def test_workers_use_the_compiler_that_the_client_chose(farm, tmp_path):
+    project = Project(tmp_path, {"a.yaml": spec(values=1)})
+    env = {"CUBINET_COMPILER": "cu12"}
+    project.run("--out", tmp_path / "local", "--cache", tmp_path / "local-cache", env=env)
+    farm.add_worker(prelude="import os; os.environ['CUBINET_COMPILER'] = 'cu13'")
+    assert "warning" not in project.run("--scheduler", farm.address, env=env).stderr
+    assert files_in(project.out) == files_in(tmp_path / "local")
 
 
 def test_a_worker_on_another_python_is_sent_nothing_and_a_frozen_one_is_left(farm, tmp_path):

@@ -34,7 +34,9 @@ def test_only_the_adapter_uses_private_names():
 @pytest.mark.parametrize("version", ["4.7.1", "4.90.0", "4.10.1", "5.9.0"])
 def test_an_unknown_version_is_refused_before_any_worker_starts(monkeypatch, version):
     monkeypatch.setattr(importlib.metadata, "version", lambda name: version)
-    with pytest.raises(Error, match=rf"expected version 4\.8 or 4\.9, found {version}.*pip install"):
+    with pytest.raises(
+        Error, match=rf"expected version 4\.8 or 4\.9, found {version}.*pip install"
+    ):
         toolchain.identify(FileHashes())
 
 

@@ -2,9 +2,10 @@
 
 from ._arguments.tensor import Tensor
 from ._bundle import Bundle, load, load_package
-from ._errors import BundleError, CallError, DeviceError, DriverError, Error
+from ._errors import BundleError, CallError, DeviceError, DriverError, Error, ReplayError
 from ._extension import evaluator
 from ._formats.device import Device
+from ._interposing import capture, replay
 from ._kernel import Kernel
 from ._variant import Variant
 
@@ -18,9 +19,12 @@ __all__ = [
     "DriverError",
     "Error",
     "Kernel",
+    "ReplayError",
     "Tensor",
     "Variant",
+    "capture",
     "evaluator",
     "load",
     "load_package",
+    "replay",
 ]

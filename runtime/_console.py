@@ -90,6 +90,8 @@ def _run(
     try:
         chosen = [word for word in arguments if not word.startswith("-")][:1]
         args = _parser(program, version, groups, chosen).parse_args(arguments)
+        if "words" in args and "--" in arguments:  # argparse drops the program's own `--`.
+            args.words = arguments[arguments.index("--") + 1 :] or args.words
         with warnings.catch_warnings():
             warnings.showwarning = lambda message, *_, **__: warn(message)
             status = int(args.run(args))
@@ -149,6 +151,18 @@ def add_only(parser: argparse.ArgumentParser) -> None:
         metavar="NAME",
         help="only these kernels; may be repeated, and may hold * and ?",
     )
+
+
+def add_command(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument("words", nargs="+", metavar="COMMAND", help="the program, after --")
+
+
+def command_of(args: argparse.Namespace) -> list[str]:
+    import shutil
+
+    if shutil.which(args.words[0]) is None:
+        raise UsageError(f"{args.words[0]}: expected a program to run, found none on PATH.")
+    return list(args.words)
 
 
 def add_json(parser: argparse.ArgumentParser) -> None:

@@ -37,6 +37,10 @@ class DriverError(Error):
         self.sticky = sticky
 
 
+class ReplayError(Error):
+    """A strict replay met a compile that the bundle does not answer, or a verified one differed."""
+
+
 class UsageError(Error):
     """The command line is wrong."""
 

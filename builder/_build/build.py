@@ -102,12 +102,14 @@ def build_variants(
     ]
 
 
-def _entry(result: Result, leaves: list[str]) -> Entry:
+def _entry(result: Result, leaves: list[str], cache: Cache) -> Entry:
     job, signature = result.job, result.job.recipe.signature
     fixed = sum(isinstance(term, int) for rule in signature.tensors for term in rule.shape)
     box = box_of(signature, leaves)
     built = result.built
-    return Entry(job.params, job.order, fixed, box, job.device, built.plan, built.cubin, built.hash)
+    asked = json.loads(cache.read(built.guards))["device"] if built.guards else {}
+    files = built.plan, built.cubin, built.hash, built.guards
+    return Entry(job.params, job.order, fixed, box, job.device | asked, *files)
 
 
 def describe_shard(
@@ -149,7 +151,7 @@ def make_parts(
             own, _ = cache.sources((member.built for member in members), spec.folder)
             sources = own | {interface.spec: spec.sha256}
             provenance = Provenance(*cache.toolchain, dict(sorted(sources.items())))
-            entries = tuple(_entry(member, interface.leaves) for member in members)
+            entries = tuple(_entry(member, interface.leaves, cache) for member in members)
             parts.append(
                 Part(spec.name, target, interface, provenance, entries, lambda _, h: cache.read(h))
             )

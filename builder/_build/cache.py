@@ -23,7 +23,7 @@ from .._inputs.toolchain import Toolchain, identify
 from .._spec.jobs import Job
 from .._workers.outcome import Product
 
-_LAYOUT = 3  # of a variant's record; builders with another one can share the folder
+_LAYOUT = 4  # of a variant's record; builders with another one can share the folder
 _VERSIONS_TO_KEEP = 8  # of one variant, so that going back to a branch rebuilds nothing
 _CHOOSE_ANOTHER = "Name a folder that you can write to with --cache, or in CUBINET_CACHE."
 _CAUSES = {
@@ -32,6 +32,7 @@ _CAUSES = {
     "env": "its environment keys changed",
     "device": "its device facts changed",
     "inputs": "its declared inputs changed",
+    "captured": "it was captured again",
     "python": "Python's version changed",
     "compiler": "the compiler changed",
     "builder": "the builder changed",
@@ -56,6 +57,7 @@ class Built(NamedTuple):
     resources: Resources
     coverage: Coverage
     why_uncached: str  # empty if later builds may use it
+    guards: str | None = None
 
 
 def default_cache_folder() -> Path:
@@ -134,6 +136,7 @@ class Cache:
         recipe = dict(vars(job.recipe))
         recipe |= {p: self._shared_hash(recipe[p]) for p in ("bindings", "signature", "guard")}
         hashes = {p: _short_hash(getattr(job, p)) for p in ("options", "env", "device", "inputs")}
+        hashes["captured"] = _short_hash(job.captured)
         return {"recipe": _short_hash(recipe)} | hashes | self._tools
 
     def _shared_hash(self, value: object) -> str:
@@ -180,7 +183,7 @@ class Cache:
         key = self._key(job)
         reasons: list[str] = []
         for version in self._versions(job):
-            *files, resources, coverage, why_uncached = version["built"]
+            *files, resources, coverage, why_uncached, guards = version["built"]
             plan, cubin, name, ptx, inputs = files
             causes = [
                 text for part, text in _CAUSES.items() if version["key"].get(part) != key[part]
@@ -192,9 +195,9 @@ class Cache:
                     f"{what} changed" for what in self._changed_inputs(inputs, job.folder)[:3]
                 ]
             if not causes:
-                if self._has(plan) and self._has(cubin) and (not self._needs_ptx or self._has(ptx)):
+                if all(map(self._has, filter(None, (plan, cubin, self._needs_ptx and ptx, guards)))):
                     figures = Resources(*resources), Coverage(*coverage)
-                    return Built(plan, cubin, name, ptx, inputs, *figures, "")
+                    return Built(plan, cubin, name, ptx, inputs, *figures, "", guards)
                 causes = ["its cached files are damaged or gone"]
             reasons.append(", ".join(causes))
         return reasons[0] if reasons else "it is not in the cache"
@@ -217,6 +220,7 @@ class Cache:
             ),
             plan.coverage,
             _why_uncached(job, product.inputs),
+            self._put(product.guards) if product.guards else None,
         )
         newest = {"key": self._key(job), "inputs": inputs, "built": built}
         older = [

@@ -60,7 +60,7 @@ class Part:
             for digest, content in self.index[1].items()
         }
         for entry in self.entries:
-            for folder, digest in (("plans", entry.plan), ("cubins", entry.cubin)):
+            for folder, digest in entry.files:
                 files[file_name(folder, digest)] = functools.partial(self.read, folder, digest)
         return files
 

@@ -74,6 +74,5 @@ def own_files(store: Store, spared: set[str]) -> list[Path]:
         if (parsed := _parsed(store, *place)) is not None:
             ours.add(place)
         if isinstance(page := parsed.root if isinstance(parsed, Index) else parsed, Page):
-            ours.update(("cubins", entry.cubin) for entry in page.entries)
-            ours.update(("plans", entry.plan) for entry in page.entries)
+            ours.update(place for entry in page.entries for place in entry.files)
     return [root / file_name(*place) for place in found if place in ours]

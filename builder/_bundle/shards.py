@@ -105,7 +105,7 @@ def _read(owners: dict[str, Part], folder: str, digest: str) -> bytes:
 def _joined(pieces: Sequence[Part]) -> Part:
     sources = {name: digest for p in pieces for name, digest in p.provenance.sources.items()}
     entries = sorted((e for piece in pieces for e in piece.entries), key=lambda e: e.order)
-    owners = {digest: p for p in pieces for e in p.entries for digest in (e.plan, e.cubin)}
+    owners = {digest: p for p in pieces for e in p.entries for _, digest in e.files}
     provenance = pieces[0].provenance._replace(sources=dict(sorted(sources.items())))
     read = functools.partial(_read, owners)
     return replace(pieces[0], provenance=provenance, entries=tuple(entries), read=read)

@@ -12,6 +12,7 @@ from .._errors import missing_extra
 
 _SUMMARIES = {
     "build": "Compile specs into a bundle, with no GPU.",
+    "capture": "Run a program, and write a spec for each of its CuTe DSL compiles.",
     "check": "Validate specs and list their variants, compiling nothing.",
     "init": "Write a starter spec and kernel that build as they are.",
     "kernels": "Build Cubinet's own kernels, and pack them as the wheel cubinet_kernels.",

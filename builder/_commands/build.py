@@ -20,6 +20,7 @@ from .._bundle.publish import check_destination, publish
 from .._bundle.shards import check_shard_destination
 from .._bundle.update import updated
 from .._files import write_atomically
+from .._capture.folder import write_pending_specs
 from .._spec.selection import Selection, deal_shard, select
 from .._workers.machine import default_workers
 from .._workers.outcome import Runner
@@ -108,6 +109,7 @@ def run(args: argparse.Namespace) -> int:
     _check_usage(args)
     gc.set_threshold(_COLLECT_AFTER)
     selection = Selection(args.only, args.target, args.variant, args.full)
+    write_pending_specs(args.specs)
     expansions = select(args.specs, selection)
     for expansion in expansions:
         for warning in expansion.spec.warnings:

@@ -4,6 +4,7 @@ import argparse
 
 from runtime._console import add_json, print_json, warn
 
+from .._capture.folder import write_pending_specs
 from .._spec.selection import Selection, select
 from . import options
 
@@ -14,6 +15,7 @@ def configure(parser: argparse.ArgumentParser) -> None:
 
 
 def run(args: argparse.Namespace) -> int:
+    write_pending_specs(args.specs)
     expansions = select(args.specs, Selection(args.only, args.target, full=args.full))
     kernels = []
     for expansion in expansions:

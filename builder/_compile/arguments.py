@@ -123,7 +123,7 @@ class StandIns:
             case "tensor" if isinstance(rule, TensorRule):
                 return self._tensor(rule, annotation)
             case "pointer" if isinstance(rule, PointerRule):
-                space = cutlass.AddressSpace.gmem
+                space = getattr(cutlass.AddressSpace, binding.value)
                 fake = cute.runtime.make_ptr(dsl_type(rule.dtype), 0, space, rule.align)
                 return self.markers.mark(
                     fake, Marked(name, "a pointer", [(f"{name}.address",)], ["i64"])

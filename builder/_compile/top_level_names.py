@@ -9,11 +9,11 @@ from types import ModuleType
 
 from runtime._jit import dsl
 
-from .. import device
+from .. import device, restore
 
 _PACKAGES = ("builder", "runtime")
-# The device library, and the one module that it imports, keep their names in every application.
-_ALWAYS_OURS = (f"{device.__name__}.", f"{dsl.__name__}.")
+# What kernels and captured specs name keeps its name in every application.
+_ALWAYS_OURS = (f"{device.__name__}.", f"{dsl.__name__}.", f"{restore.__name__}.")
 
 
 def _remove_packages() -> dict[str, ModuleType]:

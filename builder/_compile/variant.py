@@ -18,6 +18,7 @@ from .._lift.host import HostFunction
 from .._lift.llvm_text import Module
 from .._spec.jobs import Job
 from .arguments import StandIns, unwrapped
+from .captured import CapturedBuild
 from .flattening import host_inputs
 from .objects import find_object, realise
 from .planning import Compiled
@@ -55,14 +56,17 @@ def _dump_folder() -> Iterator[str]:
             os.close(descriptor)
 
 
-def compile_variant(job: Job) -> Compiled:
+def compile_variant(job: Job, captured: CapturedBuild | None = None) -> Compiled:
     if problem := compiler_problem(job.target, (CUDA_VERSION.major, CUDA_VERSION.minor)):
         raise VariantError(problem)
     recipe, entry = job.recipe, _entry(job)
     stand_ins = StandIns(recipe.signature, job.folder)
     traced = stand_ins.bind(entry, str(recipe.entry), recipe.bindings)
     slots = stand_ins.markers.flatten(traced)
-    with _dump_folder() as folder, dsl.kernel_names() as names:
+    watching: Any = contextlib.nullcontext()
+    if captured:
+        watching = captured.tracing(entry, slots)
+    with _dump_folder() as folder, dsl.kernel_names() as names, watching:
         own = ["--gpu-arch", str(job.target), "--keep-cubin", "--keep-ptx", "--dump-dir", folder]
         options = shlex.join([*own, *job.options])
         result = cute.compile(unwrapped(entry), *traced.args, **traced.kwargs, options=options)

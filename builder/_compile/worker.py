@@ -1,5 +1,6 @@
 """A worker process. It builds jobs of one target and entry, one at a time, for its parent."""
 
+import contextlib
 import ctypes
 import gc
 import re
@@ -21,6 +22,7 @@ from .._inputs.toolchain import dsl_folder
 from .._spec.jobs import Job
 from .._workers.outcome import Failure, Product, Reply
 from .annotations import evaluated_signature
+from .captured import CapturedBuild
 from .device_queries import DeviceAnswers, advice_for
 from .objects import import_module_of
 from .planning import make_plan
@@ -55,7 +57,9 @@ class _Worker:
         started_ns: int | None = None,
         scratch: str | None = None,
     ) -> None:
-        self._answers = DeviceAnswers(first.target, first.device)
+        self._captured = CapturedBuild(first) if first.captured else None
+        facts = self._captured.facts if self._captured else first.device
+        self._answers = DeviceAnswers(first.target, facts)
         self._answers.install()
         dsl.read_signatures_with(evaluated_signature)
         self._hashes = FileHashes(memo)
@@ -85,12 +89,17 @@ class _Worker:
 
     def _product(self, job: Job) -> Product:
         self._tracker.note_spec(job)
-        with self._tracker.listening():
-            compiled = compile_variant(job)
+        captured, guards = self._captured, b""
+        with captured.prepared() if captured else contextlib.nullcontext():
+            before = self._tracker.record() if captured else None
+            with self._tracker.listening():
+                compiled = compile_variant(job, captured)
+            if captured and before:
+                guards = captured.guards(before, self._tracker.record())
         if self._answers.unanswered:
             raise VariantError(self._answers.unanswered)
         plan = make_plan(job, compiled)
-        return Product(compiled.cubin, to_json(plan), compiled.ptx, self._tracker.record())
+        return Product(compiled.cubin, to_json(plan), compiled.ptx, self._tracker.record(), guards)
 
     def build(self, job: Job) -> Reply:
         with self._names.left_to_kernels():
@@ -102,7 +111,7 @@ class _Worker:
         outcome: Product | Failure
         try:
             outcome = self._product(job)
-            needs_restart = self._tracker.has_grown(outcome.inputs)
+            needs_restart = self._tracker.has_grown(outcome.inputs) or bool(job.captured)
             self._hashes.save()
         except (Exception, SystemExit) as error:
             # A trace that was cut short leaves the DSL's state unknown.

@@ -117,6 +117,7 @@ def _job(spec: Spec, target: Target, scope: VariantScope, order: int, call: _Cal
         env=_environment(spec, scope),
         device={fact: f.integer(scope, 1, (1 << 31) - 1) for fact, f in spec.device.items()},
         inputs=spec.inputs,
+        captured=spec.captured,
     )
 
 

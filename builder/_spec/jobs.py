@@ -10,6 +10,7 @@ from runtime._formats.family import variant_label
 from runtime._formats.signature import Signature
 from runtime._formats.targets import Target
 
+from .captured import Captured
 from .values import Reference
 
 
@@ -20,7 +21,7 @@ class Binding:
     param: str
     kind: str  # tensor, pointer, scalar, stream, const, list, tuple, struct or repeated
     name: str = ""  # of its rule in the signature, or of a scalar's variable
-    value: Any = None  # a constant, a scalar's dtype, or a struct's class
+    value: Any = None  # a constant, a scalar's dtype, a struct's class or a pointer's space
     members: tuple["Binding", ...] = ()
 
 
@@ -72,6 +73,7 @@ class Job:
     env: dict[str, str]
     device: dict[str, int]
     inputs: tuple[str, ...] | None  # what it uses that cannot be followed, if the spec says
+    captured: Captured | None = None
 
     @property
     def references(self) -> list[Reference]:

@@ -59,6 +59,8 @@ _HELP = {
     "min": "The least value.",
     "max": "The greatest value.",
     "multiple_of": "Every value is a multiple of this.",
+    "generic": "The kernel takes the pointer in the generic address space.",
+    "captured": "Ties the spec to the compile that `cubinet capture` wrote it from.",
     "bits": "32 or 64.",
 }
 _REFERENCE = {"type": "string", "pattern": r"^[^:]+: *[^:\s]+\s*$"}
@@ -105,7 +107,7 @@ def _argument() -> Schema:
         **dict.fromkeys(("list", "tuple", "fields"), _mapping(_ref("argument"))),
         **dict.fromkeys(("align", "count", "multiple_of"), _INTEGER),
         **dict.fromkeys(("default", "value", "min", "max"), _SCALAR),
-        **dict.fromkeys(("if", "large"), _CONDITION),
+        **dict.fromkeys(("if", "large", "generic"), _CONDITION),
         "scalar": _dtype(SCALAR_DTYPES),
         "struct": _REFERENCE,
         "param": {"type": "string"},
@@ -162,6 +164,7 @@ def spec_schema() -> Schema:
         "env": _mapping(setting),
         "device": _record(dict.fromkeys(FACTS, _INTEGER)),
         "inputs": _one_or_list({"type": "string"}),
+        "captured": {"type": "object"},
         "description": {"type": ["string", "null"]},
     }
     return {

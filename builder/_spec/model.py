@@ -8,6 +8,7 @@ from typing import Any
 from runtime._formats.index import TENSOR_KINDS
 from runtime._formats.targets import Target
 
+from .captured import Captured
 from .formulas import Formula
 from .values import Reference
 from .yaml_nodes import Location, Node
@@ -82,3 +83,4 @@ class Spec:
     inputs: tuple[str, ...] | None
     pdl_without_wait: Formula | None
     warnings: tuple[str, ...]
+    captured: Captured | None = None

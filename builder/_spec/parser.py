@@ -10,6 +10,7 @@ from runtime._formats.targets import Target, known_target
 
 from .args import read_args, scalar_names
 from .axes import check_name, read_axis, read_default
+from .captured import read_captured
 from .formulas import Formula, read_formula, read_reference, read_text
 from .model import ArgSpec, AxisSpec, DimSpec, Spec, walk_args
 from .yaml_nodes import Node
@@ -18,7 +19,7 @@ REQUIRED_KEYS = ("name", "entry", "targets", "args")
 KEYS = (
     *REQUIRED_KEYS,
     *("matrix", "tune", "defaults", "let", "where", "default_build", "init", "dims", "when"),
-    *("options", "env", "device", "inputs", "pdl_without_wait", "description"),
+    *("options", "env", "device", "inputs", "pdl_without_wait", "captured", "description"),
 )
 DIM_KEYS = ("min", "max", "multiple_of", "bits")
 MAX_AXES = 64
@@ -191,4 +192,5 @@ def parse_spec(node: Node, sha256: str) -> Spec:
         inputs=tuple(map(_read_input, document.items("inputs"))) if "inputs" in keys else None,
         pdl_without_wait=read_formula(waiver, early) if waiver else None,
         warnings=tuple(warnings),
+        captured=read_captured(keys["captured"]) if "captured" in keys else None,
     )

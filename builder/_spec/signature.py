@@ -89,7 +89,8 @@ class SignatureBuilder:
             self._tensors.append((self._tensor(arg, name, dtype), arg))
             return Binding(arg.param, "tensor", name)
         self._pointers.append(PointerRule(name, dtype.name, self._align(arg, dtype)))
-        return Binding(arg.param, "pointer", name)
+        is_generic = "generic" in arg.keys and arg.keys["generic"].holds(self._scope)
+        return Binding(arg.param, "pointer", name, "generic" if is_generic else "gmem")
 
     def _align(self, arg: ArgSpec, dtype: DType) -> int:
         size = max(dtype.bits // 8, 1)

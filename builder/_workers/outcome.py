@@ -13,6 +13,7 @@ class Product(NamedTuple):
     plan: bytes
     ptx: str
     inputs: Record  # all that the worker's kernels had observed
+    guards: bytes = b""  # of a captured variant
 
 
 class Failure(NamedTuple):

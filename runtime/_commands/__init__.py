@@ -11,6 +11,7 @@ _SUMMARIES = {
     "verify": "Check the hash and the form of every file in a bundle.",
     "doctor": "Check the launcher, the driver, each GPU and a bundle, and say what to mend.",
     "covers": "Say whether a bundle takes every call in a file, with no GPU.",
+    "run": "Run a program, and answer its CuTe DSL compiles from a bundle.",
     "tune": "Time the variants that differ only in speed, and write a table of the winners.",
 }
 COMMANDS = CommandGroup(_SUMMARIES, lambda name: importlib.import_module(f".{name}", __name__))

@@ -7,6 +7,7 @@ from collections.abc import Iterator
 from .._console import add_json, counted, print_json, say
 from .._errors import BundleError
 from .._formats.family import Family, StoredVariant
+from .._formats.guards import read_guards
 from .._formats.hashing import hash_of_behaviour
 from .._formats.index import Branch
 from .._formats.schema import require
@@ -79,6 +80,9 @@ class Audit:
                 _check_hash(variant)
             with self._noting("cubins", variant.entry.cubin):
                 variant.read_cubin()
+            if guards := variant.entry.guards:
+                with self._noting("plans", guards):
+                    family.store.parse("plans", guards, read_guards)
 
 
 def configure(parser: argparse.ArgumentParser) -> None:

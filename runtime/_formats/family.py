@@ -177,5 +177,5 @@ def bundle_files(store: Store) -> dict[str, tuple[str, str]]:
         for target, digest in family.digests.items():
             found.append(("index", digest))
             for variant in family.walk(target, note):
-                found += [("plans", variant.entry.plan), ("cubins", variant.entry.cubin)]
+                found += variant.entry.files
     return {file_name(*place): place for place in found}

@@ -87,6 +87,13 @@ class Entry(NamedTuple):
     plan: str
     cubin: str
     hash: str | None = None  # since format 2
+    guards: str | None = None  # of a captured variant: a file beside the plans, for replay
+
+    @property
+    def files(self) -> list[tuple[str, str]]:
+        """Each as its folder and its hash."""
+        guards = [("plans", self.guards)] if self.guards else []
+        return [("plans", self.plan), ("cubins", self.cubin), *guards]
 
 
 class Branch(NamedTuple):
@@ -192,6 +199,7 @@ read_entry = schema.record(
     plan=schema.sha256,
     cubin=schema.sha256,
     hash=schema.Added(_variant_hash),
+    guards=schema.Added(schema.sha256),
 )
 _branch = schema.record(Branch, page=schema.sha256, box=_box, axes=schema.mapping_of(_values))
 read_page = schema.record(

@@ -1,7 +1,11 @@
 """Every use of the CuTe DSL's private Python names. To support a new version, start here."""
 
 import contextlib
+import functools
+import hashlib
 import inspect
+import re
+import shlex
 from collections.abc import Callable, Iterator
 from pathlib import Path
 from typing import Any, NamedTuple
@@ -12,10 +16,13 @@ from .versions import check_version
 
 check_version(cutlass.__version__)  # before an import below can fail with no explanation
 
+from cutlass import cute  # noqa: E402
 from cutlass._mlir import ir  # noqa: E402
 from cutlass._mlir.dialects import cute_nvgpu, llvm  # noqa: E402
+from cutlass.base_dsl import compiler  # noqa: E402
 from cutlass.base_dsl import typing as dsl_typing  # noqa: E402
 from cutlass.base_dsl.compiler import LinkLibraries  # noqa: E402
+from cutlass.base_dsl.dsl import BaseDSL  # noqa: E402
 from cutlass.base_dsl.runtime import jit_arg_adapters  # noqa: E402
 from cutlass.cutlass_dsl import CuTeDSL  # noqa: E402
 from cutlass.cutlass_dsl.cutlass import KernelLauncher  # noqa: E402
@@ -120,3 +127,167 @@ def traced_major() -> int:
 def tma_descriptor_address(atom: Any) -> Any:
     pointer = ir.Type.parse("!cute.ptr<!cute_nvgpu.tma_descriptor_tiled, generic, align<64>>")
     return cute_nvgpu.get_tma_desc_addr(pointer, cute_nvgpu.atom_make_exec_tma(atom._trait.value))
+
+
+# What capture and replay need.
+
+VERSION = f"{cutlass.__version__} cu{cutlass.CUDA_VERSION.major}"
+Numeric, SymInt = cutlass.Numeric, cute.SymInt
+FakeTensor, Tensor = cute.runtime._FakeTensor, cute.runtime._Tensor
+Pointer, FakeStream = cute.runtime._Pointer, cute.runtime._FakeStream
+PYTHON_NUMBERS = {bool: cutlass.Boolean, int: cutlass.Int32, float: cutlass.Float32}
+# The attributes that the DSL keeps on a function for its own use.
+FUNCTION_NOTES = ("_dsl_", "_decorator_", "_preprocess", "_original_code", "__pyir", "set_name_")
+_FILE_OPTIONS = ("KeepCUBIN", "KeepPTX", "KeepSASS", "DumpDir")
+_BUILDERS_OPTIONS = (*_FILE_OPTIONS, "GPUArch", "EnableTVMFFI")
+_SIZE = re.compile(r"\?(?:\{(?:i(\d+))? ?(?:div=(\d+))?\})?")
+
+
+def intercept(on_compile: Callable[..., Any], on_call: Callable[..., Any]) -> None:
+    """Each handler gets the DSL's own function, and then that function's arguments."""
+    real_compile, real_call = compiler.CompileCallable._compile, BaseDSL._func
+
+    def compile_(*args: Any, **kwargs: Any) -> Any:
+        return on_compile(real_compile, *args, **kwargs)
+
+    def call(*args: Any, **kwargs: Any) -> Any:
+        tracing = ir.Context.current is not None and ir.InsertionPoint.current is not None
+        if tracing or kwargs.get("compile_only"):
+            return real_call(*args, **kwargs)
+        return on_call(real_call, *args, **kwargs)
+
+    compiler.CompileCallable._compile, BaseDSL._func = compile_, call
+
+
+def decorator_of(function: Any) -> str | None:
+    """`jit` or `kernel`, for the function inside one of those decorators."""
+    return getattr(function, "_decorator_kind", None)
+
+
+def is_decorator_wrapper(function: Any) -> bool:
+    return bool(function.__code__.co_name == "jit_wrapper" and decorator_of(function))
+
+
+def decorate(function: Any, decorator: str, preprocess: bool) -> Any:
+    return getattr(cute, decorator)(preprocess=preprocess)(function)
+
+
+def is_preprocessed(function: Any) -> bool:
+    return bool(getattr(function, "_preprocess_enabled", True))
+
+
+def written_code(function: Any) -> Any:
+    """Tracing replaces a function's code."""
+    own = vars(function).get("_original_code")
+    return own if own and "__wrapped__" not in vars(function) else function.__code__
+
+
+class Options(NamedTuple):
+    target: str
+    tvm_ffi: bool
+    words: list[str]  # for a spec
+    keeps_files: bool
+    unspellable: list[str]
+    settings: str  # what the DSL took from the environment
+
+
+def _dsl_of(function: Any) -> Any:
+    BaseDSL._lazy_initialize_dsl(function)
+    return function._dsl_object
+
+
+@functools.lru_cache(maxsize=64)
+def _parsed_options(text: str) -> Any:
+    return compiler._parse_compile_options_from_str(text)
+
+
+def read_options(function: Any, compile_callable: Any, text: str | None) -> Options:
+    """`compile_callable` is `cute.compile` with its brackets, or None for a direct call."""
+    owner = _dsl_of(function)
+    bracketed = compile_callable._compile_options if compile_callable else owner.compile_options
+    options = _parsed_options(text) if text else bracketed
+    changed = {c: o.value for c, o in options.options.items() if o.value != c._default}
+    selectors = (c for c, o in bracketed.options.items() if o.value and not c._cli_flag)
+    unspellable = [c.__name__ for c in {*selectors, *(c for c in changed if not c._cli_flag)}]
+    if getattr(options, "has_pipeline_options", False) or getattr(options, "_debug_selectors", 0):
+        unspellable.append(str(text))
+    words = [
+        f"--{kind._cli_flag}" if value is True else shlex.join([f"--{kind._cli_flag}", str(value)])
+        for kind, value in changed.items()
+        if kind.__name__ not in _BUILDERS_OPTIONS and kind is not compiler.PtxasOptions
+    ]
+    if ptxas := changed.get(compiler.PtxasOptions):
+        words.append(shlex.quote("--ptxas-options=" + ptxas.strip("'")))
+    settings = getattr(owner.envar, "cache_key_str", str)()
+    return Options(
+        options.gpu_arch or owner.envar.arch,
+        bool(changed.get(compiler.EnableTVMFFI) or owner.envar.enable_tvm_ffi),
+        words,
+        any(kind.__name__ in _FILE_OPTIONS for kind in changed),
+        sorted(unspellable),
+        re.sub(r"\b(arch|shared_libs)=[^;]*;", "", settings),
+    )
+
+
+@contextlib.contextmanager
+def trace_hashes(function: Any) -> Iterator[list[str]]:
+    """Collects a hash of each trace's IR and options. Symbols spell out arguments, so they go."""
+    hashes: list[str] = []
+
+    def note(owner: Any, module: Any, _: str) -> None:
+        text, symbols = str(module), dict[str, int]()
+        text = re.sub(
+            r'@("[^"\n]*"|[\w$.]+)', lambda m: f"@{symbols.setdefault(m[1], len(symbols))}", text
+        )
+        for kind, option in owner.compile_options.options.items():
+            if kind.__name__ not in _BUILDERS_OPTIONS:
+                text += f"{kind.__name__}={str(option.value).strip(chr(39))}\n"
+        hashes.append(hashlib.sha256(text.encode()).hexdigest())
+
+    with _dsl_of(function).trace_finalize_hooks(note):
+        yield hashes
+
+
+def is_constexpr_annotation(annotation: Any, name: str = "", position: int = 1) -> bool:
+    return bool(jit_arg_adapters.is_arg_annotation_constexpr(annotation, name, position, None))
+
+
+def from_torch(tensor: Any) -> Any:
+    """What the DSL makes of a torch tensor that is given to it as it is."""
+    return cute.runtime.from_dlpack(tensor).mark_layout_dynamic()
+
+
+def as_fake(tensor: Any) -> Any:
+    """A tensor of the same type that holds no memory."""
+    if type(tensor) is FakeTensor:
+        return tensor
+    dtype, align, text = tensor.__cache_key__
+    shape, strides = (
+        tuple(
+            SymInt(int(m[1] or 32), divisibility=int(m[2] or 1))
+            if (m := _SIZE.fullmatch(size))
+            else int(size)
+            for size in filter(None, sizes.strip("()").split(","))
+        )
+        for sizes in text.partition(" o ")[2].split(":")
+    )
+    return cute.runtime.make_fake_tensor(
+        dtype, shape, strides, memspace=tensor.memspace, assumed_align=align
+    )
+
+
+def alignment(value: Any) -> int:
+    return int(value._assumed_align or max(value.dtype.width // 8, 1))
+
+
+def address_space(value: Any) -> str:
+    return str(value.memspace.name)
+
+
+def address_of(pointer: Any) -> int:
+    return int(pointer._pointer)
+
+
+def is_cluster_probe(owner: Any) -> bool:
+    """HardwareInfo compiles an empty kernel, to ask the driver how many of its clusters fit."""
+    return type(owner).__module__ == "cutlass.utils.hardware_info"

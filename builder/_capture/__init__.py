@@ -1,0 +1,1 @@
+"""Makes specs from the compiles that an application recorded."""

@@ -1,0 +1,41 @@
+"""What must still hold for a captured variant to stand in for a compile. Only replay reads it."""
+
+from typing import Any, NamedTuple
+
+from . import schema
+from .device import FACTS
+
+
+class Guards(NamedTuple):
+    key: str
+    trace: str  # the hash of its IR
+    dsl: str
+    problem: str  # if it can never be replayed: why
+    description: str  # the JSON that the key is the hash of
+    changed: tuple[int, ...]  # which of the description's objects the trace changes
+    names: tuple[str, ...]  # all that the traced code uses
+    answers: dict[str, str]  # by question
+    anchor: tuple[str, ...]  # a module, and the way from its folder to the spec's
+    files: dict[str, str]  # the answers to questions about files
+    device: dict[str, int]
+
+
+def _any_text(data: Any) -> str:
+    schema.require(type(data) is str, "text", data)
+    return str(data)
+
+
+read_guards = schema.record(
+    Guards,
+    key=schema.sha256,
+    trace=schema.sha256,
+    dsl=schema.text,
+    problem=_any_text,
+    description=_any_text,
+    changed=schema.list_of(schema.integer(), 1 << 20),
+    names=schema.list_of(_any_text, 1 << 20),
+    answers=schema.mapping_of(_any_text, _any_text),
+    anchor=schema.list_of(_any_text, 2, 2),
+    files=schema.mapping_of(_any_text, _any_text),
+    device=schema.mapping_of(schema.integer(), schema.one_of(FACTS)),
+)

@@ -1,0 +1,200 @@
+"""Spells out a value that a trace may have read: data by value, code by where it is defined."""
+
+import collections
+import contextvars
+import enum
+import functools
+import hashlib
+import inspect
+import logging
+import pathlib
+import re
+import sys
+import threading
+import types
+import typing
+from collections.abc import Collection
+from typing import Any
+
+from . import dsl
+from .references import (
+    MISSING,
+    OWN_FOLDERS,
+    attributes_of,
+    closure_of,
+    code_text,
+    globals_named_by,
+    is_dsl,
+    is_generated,
+    is_standard,
+    module_label,
+    reference_to,
+    state_of,
+)
+from .values import AUTOMATIC, Undescribable
+
+ABSENT = "nothing"
+OURS = "Cubinet's own"
+_PLAIN = frozenset((type(None), bool, int, float, complex, str, bytes, range, type(...)))
+# No kernel depends on the state of these.
+_INERT = (logging.Logger, type(threading.Lock()), type(threading.RLock()))
+_BY_REPR = (re.Pattern, pathlib.PurePath, slice, typing.TypeVar, typing.ForwardRef)
+_CACHED = type(functools.cache(len))
+_FRAMEWORKS = ("cuda", "numpy", "torch", "triton", "tvm_ffi", "typing_extensions")
+_MAX_TEXT = 100
+
+
+def is_foundation(module: str) -> bool:
+    """Python's modules and the frameworks', whose insides are not followed."""
+    return module.partition(".")[0] in _FRAMEWORKS or is_standard(module)
+
+
+def shortened(text: str) -> str:
+    if len(text) <= _MAX_TEXT and text.isascii() and text.isprintable():
+        return text
+    digest = hashlib.sha256(text.encode(errors="backslashreplace")).hexdigest()
+    return f"{ascii(text[:40])[1:-1]}... ({digest[:32]})"
+
+
+class Fingerprints:
+    def __init__(self, names: Collection[str], main: str) -> None:
+        """`names` are those that the traced code uses. `main` is the script's module here."""
+        self._names = names
+        self._main = main
+        self._open: list[int] = []
+        self.met: list[Any] = []  # the modules and importable classes that were named
+
+    def label(self, module: object) -> str:
+        return "__main__" if module == self._main else module_label(str(module))
+
+    def members(self, owner: Any) -> dict[str, Any]:
+        """Those of a module or a class that the traced code can have reached."""
+        members, names = vars(owner), self._names
+        if not isinstance(owner, type):
+            return {k: members[k] for k in sorted(members.keys() & names) if k[:2] != "__"}
+        return {
+            name: member
+            for name, member in members.items()
+            if (name in names or name[:2] == "__") and name not in AUTOMATIC
+        }
+
+    def of(self, value: Any) -> str:
+        if type(value) in _PLAIN:
+            return repr(value)
+        if value is MISSING:
+            return ABSENT
+        if id(value) in self._open:
+            return f"itself {self._open.index(id(value))}"
+        self._open.append(id(value))
+        try:
+            return self._compound(value)
+        finally:
+            self._open.pop()
+
+    def _all(self, values: Any) -> str:
+        return ", ".join(map(self.of, values))
+
+    def _named(self, values: Any) -> str:
+        return ", ".join(f"{self.of(key)}: {self.of(item)}" for key, item in list(values.items()))
+
+    def origin(self, function: Any) -> str:
+        code = dsl.written_code(function)
+        if code.co_filename.startswith(OWN_FOLDERS):
+            return OURS
+        module = self.label(function.__globals__.get("__name__"))
+        line = "" if is_foundation(module) else f":{code.co_firstlineno}"
+        return f"{module}.{code.co_qualname}{line}"
+
+    def _function(self, function: Any) -> str:
+        if dsl.is_decorator_wrapper(function):
+            return f"@{dsl.decorator_of(function)} {self.of(function.__wrapped__)}"
+        origin, module = self.origin(function), str(function.__globals__.get("__name__"))
+        if is_generated(function):
+            if function.__name__.startswith("__"):  # A dataclass's or a named tuple's.
+                return f"{function.__name__}({self._all(function.__defaults__ or ())})"
+            origin = f"{code_text(function.__code__)} {self._named(globals_named_by(function))}"
+        elif origin == OURS or is_dsl(module) or is_foundation(module):
+            inner = vars(function).get("__wrapped__")
+            return f"{origin} of {self.of(inner)}" if inner and origin != OURS else origin
+        parts = [origin]
+        if function.__defaults__:
+            parts.append(self._all(function.__defaults__))
+        if function.__kwdefaults__:
+            parts.append(self._named(function.__kwdefaults__))
+        if function.__closure__:
+            parts.append(self._named(closure_of(function)))
+        if vars(function):
+            named = {k: v for k, v in attributes_of(function).items() if k in self._names}
+            parts += [self._named(named)] if named else []
+        if dsl.decorator_of(function):  # Its annotations decide how it is traced.
+            parts.append(self._named(function.__annotations__))
+        return " ".join(parts)
+
+    def _class(self, cls: type) -> str:
+        module = self.label(cls.__module__)
+        if is_foundation(module) or is_dsl(module) or reference_to(cls):
+            self.met.append(cls)
+            return f"{module}.{cls.__qualname__}"
+        annotations = self._named(vars(cls).get("__annotations__", {}))
+        inside = f"{self._all(cls.__bases__)}; {self._named(self.members(cls))}; {annotations}"
+        return f"class {cls.__name__}({inside})"
+
+    def _compound(self, value: Any) -> str:
+        kind = type(value)
+        if kind is types.FunctionType:
+            return self._function(value)
+        if isinstance(value, types.ModuleType):
+            self.met.append(value)
+            return f"module {self.label(value.__name__)}"
+        if origin := typing.get_origin(value):
+            name = "Union" if origin in (typing.Union, types.UnionType) else self.of(origin)
+            # typing's cache may give either order of a union's members.
+            members = list(map(self.of, typing.get_args(value)))
+            return f"{name}{sorted(members) if name == 'Union' else members}"
+        if isinstance(value, type):
+            return self._class(value)
+        if kind in (staticmethod, classmethod, _CACHED):
+            return f"{kind.__name__} {self.of(value.__wrapped__)}"
+        if isinstance(value, enum.Enum):
+            return f"{self.of(kind)}.{value.name}={self.of(value.value)}"
+        if isinstance(value, tuple | list | collections.deque):
+            return f"{self.of(kind)}({self._all(value)})"
+        if isinstance(value, dict | types.MappingProxyType):
+            return f"{self.of(kind)}({self._named(value)})"
+        if isinstance(value, set | frozenset):
+            return f"set{sorted(map(self.of, value))}"
+        return self._object(value)
+
+    def _object(self, value: Any) -> str:
+        kind = type(value)
+        if kind is property:
+            return f"property({self._all((value.fget, value.fset))})"
+        if kind is functools.cached_property:
+            return f"property({self.of(value.func)})"
+        if kind is types.MethodType:
+            return f"method({self._all((value.__func__, value.__self__))})"
+        if kind is functools.partial:
+            return f"partial({self._all((value.func, value.args, value.keywords))})"
+        if kind is contextvars.ContextVar:
+            return f"{value.name}={self.of(value.get(None))}"
+        if isinstance(value, threading.local):
+            return f"local({self._named(vars(value))})"
+        if isinstance(value, _INERT) or kind is object or kind.__name__ == "_tuplegetter":
+            return kind.__name__
+        if isinstance(value, _BY_REPR) or (kind.__module__, kind.__name__) == ("torch", "dtype"):
+            return repr((value.pattern, value.flags) if kind is re.Pattern else value)
+        if kind.__module__ in ("typing", "__future__"):
+            return repr(value)
+        if kind.__module__ == "dataclasses":
+            return self._all(getattr(value, k, None) for k in ("name", "default", "frozen", "init"))
+        if (state := state_of(value)) is not None:
+            return f"{self.of(kind)}({self._named(state)})"
+        if inspect.isroutine(value) or inspect.isdatadescriptor(value):
+            owner = getattr(value, "__self__", None)
+            bound = "" if isinstance(owner, types.ModuleType | None) else self.of(owner)
+            name = getattr(value, "__qualname__", getattr(value, "__name__", ""))
+            return f"native {getattr(value, '__module__', '')}.{name}{bound}"
+        numpy = sys.modules.get("numpy")
+        if numpy and isinstance(value, numpy.ndarray | numpy.generic) and not value.dtype.hasobject:
+            return f"{value.dtype}{value.shape}{hashlib.sha256(value.tobytes()).hexdigest()}"
+        raise Undescribable(f"a {kind.__qualname__}, whose value cannot be compared")

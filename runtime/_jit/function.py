@@ -1,0 +1,157 @@
+"""What replay returns in place of the DSL's compiled function."""
+
+import functools
+import inspect
+import sys
+import types
+from collections.abc import Callable, Sequence
+from typing import Any
+
+from .._arguments.frameworks import stream_handle
+from .._arguments.tensor import Tensor, borrowed_tensor
+from .._errors import CallError
+from .._formats.dtypes import DTYPES
+from .._formats.family import StoredVariant
+from .._kernel import Kernel
+from . import dsl
+from .key import Key, Leaf, dtype_name, is_torch_tensor
+
+_UNORDERED = {"order_streams": False}
+# The names that the entry's parameters could hide end in two underscores.
+_SOURCE = """
+def call{parameters}:
+    try:
+        if {extras}:
+            raise Refused__("a parameter that was compiled as None is given a value")
+        if is_plain__:
+            try:
+                return kernel__({values}{stream})
+            except Refused__:
+                pass
+        return convert__(({values}), {given_stream})
+    except Refused__ as refusal__:
+        real__ = compile__(refusal__)
+    return real__({forwarded})
+"""
+
+
+def _number(value: Any) -> Any:
+    return value.value if isinstance(value, dsl.Numeric) else value
+
+
+def _plain(leaf: Leaf, value: Any) -> Any:
+    """A tensor or a pointer in a form that the launcher reads, and that autograd does not know."""
+    kind = type(value)
+    if kind is dsl.Tensor:
+        dtype = DTYPES[dtype_name(value.element_type)]
+        return borrowed_tensor(value.data_ptr, dtype, value.shape, value.stride, None, False)
+    if kind is dsl.Pointer:
+        return dsl.address_of(value)
+    if leaf.kind == "scalar" or not is_torch_tensor(value):
+        return getattr(value, "value", value) if kind.__name__ == "c_void_p" else value
+    if leaf.kind == "pointer":
+        return value.data_ptr()
+    if leaf.dtype[:2] == "f8" and not value.is_floating_point() and value.element_size() == 1:
+        # The DSL lets a program give a tensor of bytes another element type.
+        return Tensor(value.data_ptr(), leaf.dtype, value.shape, value.stride(), value.device)
+    return value.detach() if value.requires_grad else value
+
+
+def _environment_stream() -> int:
+    """TVM-FFI's current stream, for a call that has no torch tensor."""
+    from .._cuda.contexts import find_context
+
+    tvm_ffi = sys.modules.get("tvm_ffi")
+    if tvm_ffi is None:
+        return 0
+    return int(tvm_ffi.get_raw_stream(tvm_ffi.device("cuda", find_context(None).ordinal)) or 0)
+
+
+def _source(key: Key, passed: Sequence[Leaf]) -> str:
+    bare = [p.replace(annotation=p.empty, default=p.empty) for p in key.parameters]
+    forwarded = (
+        {p.VAR_POSITIONAL: "*{0}", p.KEYWORD_ONLY: "{0}={0}"}.get(p.kind, "{0}").format(p.name)
+        for p in bare
+    )
+    number = "({0} if type__({0}) in numbers__ else number__({0}))"
+    values = ((number if x.kind == "scalar" else "{0}").format(x.path) + ", " for x in passed)
+    # An entry with no stream launches on the null one.
+    stream = next((f"stream__({x.path})" for x in key.leaves if x.kind == "stream"), "0")
+    nones = (f"{x.path} is not None" for x in key.leaves if x.kind == "none")
+    return _SOURCE.format(
+        parameters=inspect.Signature(bare),
+        extras=" or ".join(nones) or "False",
+        values="".join(values),
+        stream="" if key.uses_current_stream else f"stream={stream}, options=unordered__",
+        given_stream="None" if key.uses_current_stream else stream,
+        forwarded=", ".join(forwarded),
+    )
+
+
+_compiled = functools.lru_cache(maxsize=256)(functools.partial(compile, mode="exec"))
+
+
+def _stream(stream: Any) -> int:
+    if type(stream) is dsl.FakeStream or stream is None:
+        return 0
+    return stream_handle(stream.value or 0 if type(stream).__name__ == "c_void_p" else stream)
+
+
+def launching_function(key: Key, kernel: Kernel, real: Callable[[Exception], Any]) -> Any:
+    """`real` gives the DSL's own function, for a call that the kernel refuses."""
+    passed = [leaf for leaf in key.leaves if leaf.kind not in ("stream", "none")]
+
+    def convert(values: Sequence[Any], stream: int | None) -> None:
+        plain = list(map(_plain, passed, values))
+        if stream is None and not any(map(is_torch_tensor, plain)):
+            given = next(filter(is_torch_tensor, values), None)
+            current = sys.modules["torch"].cuda.current_stream if given is not None else None
+            stream = current(given.device).cuda_stream if current else _environment_stream()  # type: ignore[union-attr]
+        kernel(*plain, stream=stream, options=_UNORDERED)
+        names["is_plain__"] = False  # A refusal is slow, and this caller would meet it again.
+
+    names: dict[str, Any] = {
+        "Refused__": CallError,
+        "is_plain__": key.options.tvm_ffi,
+        "kernel__": kernel,
+        "convert__": convert,
+        "compile__": real,
+        "type__": type,
+        "numbers__": frozenset(dsl.PYTHON_NUMBERS),
+        "number__": _number,
+        "stream__": _stream,
+        "unordered__": _UNORDERED,
+    }
+    exec(_compiled(_source(key, passed), "<cubinet replay>"), names)
+    call, given = names["call"], [p for p in key.parameters if p.default is not p.empty]
+    call.__defaults__ = tuple(p.default for p in given if p.kind is not p.KEYWORD_ONLY)
+    call.__kwdefaults__ = {p.name: p.default for p in given if p.kind is p.KEYWORD_ONLY}
+    return call
+
+
+class Replayed(functools.partial):  # type: ignore[type-arg]
+    """As a partial, it adds no Python frame to a call."""
+
+    _variant: StoredVariant
+    _real: Callable[[Exception], Any]
+
+    @classmethod
+    def of(
+        cls, key: Key, kernel: Kernel, variant: StoredVariant, real: Callable[[Exception], Any]
+    ) -> "Replayed":
+        function = cls(launching_function(key, kernel, real))
+        function._variant, function._real = variant, real
+        return function
+
+    @property
+    def artifacts(self) -> Any:
+        return types.SimpleNamespace(CUBIN=self._variant.read_cubin())
+
+    def __getattr__(self, name: str) -> Any:
+        if name.startswith("_") and name not in ("__cubin__", "__ptx__"):
+            raise AttributeError(name)
+        need = CallError(f"the program uses `{name}`, which only the DSL's own function has")
+        return getattr(self._real(need), name)
+
+    def __repr__(self) -> str:
+        return f"<Replayed {self._variant}>"

@@ -1,0 +1,196 @@
+"""Writes down compiles as JSON, from which the builder makes specs."""
+
+import ast
+import contextlib
+import functools
+import json
+import os
+import re
+import sys
+import tempfile
+from collections.abc import Callable
+from typing import Any
+
+from .._cuda.contexts import find_context
+from .._errors import Error
+from .._formats.device import FACTS
+from . import dsl
+from .fingerprints import is_foundation
+from .guards import dsl_functions
+from .key import KEY_DIGITS, Key
+from .places import is_installed
+from .references import (
+    MAIN,
+    OWN_FOLDERS,
+    code_text,
+    codes_in,
+    file_of,
+    is_dsl,
+    module_label,
+    source_of,
+    state_of,
+)
+from .startup import RECORDS
+from .values import RESTORE, Undescribable, digest_of
+from .variables import VariableReads
+
+_REFERENCE = re.compile(r'"(?:import|call|struct)": "([\w.]+):')
+_SECRET = re.compile("KEY|TOKEN|SECRET|PASSW|CREDENTIAL", re.IGNORECASE)
+
+
+def call_site() -> str:
+    """The module and the line that asked the DSL."""
+    frame: Any = sys._getframe()
+    while frame.f_back and (
+        frame.f_code.co_filename.startswith(OWN_FOLDERS)
+        or is_dsl(str(frame.f_globals.get("__name__")))
+    ):
+        frame = frame.f_back
+    module = module_label(str(frame.f_globals.get("__name__")))
+    name = os.path.basename(frame.f_code.co_filename) if module == MAIN else module
+    return f"{name}:{frame.f_lineno}"
+
+
+def device_facts() -> dict[str, int]:
+    try:
+        device = find_context(None).device
+    except Error:
+        return {}
+    return {name: value for name in FACTS if (value := getattr(device, name))}
+
+
+def _parts(value: Any) -> list[Any]:
+    """What an object holds directly."""
+    if isinstance(value, list | set):
+        return list(value)
+    items = value if isinstance(value, dict) else state_of(value) or {}
+    return [part for pair in items.items() for part in pair]
+
+
+@functools.cache
+def _script_is_importable() -> bool:
+    tests = (node.test for node in ast.parse(source_of(MAIN)).body if isinstance(node, ast.If))
+    return any("__name__" in ast.unparse(test) for test in tests)
+
+
+@functools.cache
+def _holds_distributions(folder: str) -> bool:
+    return any(name.endswith(".dist-info") for name in os.listdir(folder))
+
+
+def _patching_modules() -> list[str]:
+    """Those whose import changes the DSL, so that the builder must import them too."""
+    homes = (function.__globals__ for _, function in dsl_functions())
+    names = {module_label(str(home.get("__name__"))) for home in homes}
+    foreign = (name for name in names if not is_dsl(name) and not is_foundation(name))
+    return sorted(
+        name
+        for name in foreign
+        if name != MAIN and file_of(name) and not file_of(name).startswith(OWN_FOLDERS)
+    )
+
+
+class Recorder:
+    def __init__(self, folder: str) -> None:
+        self._folder = os.path.realpath(folder)
+        self._variables = VariableReads()
+        self._written: set[str] = set()
+        self._traces: dict[str, str] = {}  # by key
+        self._sources: dict[str, set[str]] = {}  # what `exec` was given, by its made-up file name
+        os.makedirs(f"{self._folder}/{RECORDS}", exist_ok=True)
+        sys.addaudithook(self._audit)
+
+    def _audit(self, event: str, args: tuple[Any, ...]) -> None:
+        if event == "compile" and isinstance(args[0], str | bytes) and str(args[1])[:1] == "<":
+            self._sources.setdefault(args[1], set()).add(os.fsdecode(args[0]))
+
+    def _source_of(self, code: Any) -> str:
+        for source in sorted(self._sources.get(code.co_filename, ())):
+            with contextlib.suppress(SyntaxError):
+                found = codes_in(compile(source, "source", "exec", dont_inherit=True))
+                if code_text(code) in map(code_text, found):
+                    return source
+        raise Undescribable(f"{code.co_name} was made by `exec` before the capture began")
+
+    def _file_to_name(self, module: str) -> str | None:
+        """A module that is not installed is named by its path from the specs."""
+        path = os.path.realpath(file_of(module))
+        if module == MAIN and not _script_is_importable():
+            raise Undescribable(
+                "it is defined in the main script, which the builder would have to run. Put the "
+                "script's work under `if __name__ == '__main__':`, or move the kernel to a module"
+            )
+        if module != MAIN:
+            if module == RESTORE or is_dsl(module) or is_foundation(module) or is_installed(path):
+                return None
+            root = path.rsplit("/", module.count(".") + 1 + path.endswith("/__init__.py"))[0]
+            if not path.endswith(".py") or _holds_distributions(root or "/"):
+                return None
+        return os.path.relpath(path, self._folder)
+
+    def _write(self, record: dict[str, Any]) -> None:
+        """Each has a file of its own, so that processes need no lock."""
+        if (name := digest_of(record)[:32]) in self._written:
+            return
+        self._written.add(name)
+        os.makedirs(folder := f"{self._folder}/{RECORDS}", exist_ok=True)
+        with tempfile.NamedTemporaryFile("w", dir=folder, suffix=".tmp", delete=False) as file:
+            json.dump(record, file)
+        os.chmod(file.name, 0o644)
+        os.replace(file.name, f"{folder}/{name}.json")
+
+    def refuse(self, label: str, reason: object) -> None:
+        self._write({"site": call_site(), "label": label, "reason": str(reason)})
+
+    def record(self, key: Key, function: Any, run: Callable[[], Any]) -> Any:
+        """Gives what `run`, the real compile or call, gives."""
+        before = list(map(_parts, key.values.mutable))
+        is_direct, result = key.description["direct"], None
+        with dsl.trace_hashes(function) as hashes, self._variables.collected() as read:
+            try:
+                result = run()
+            finally:
+                # A direct call also launches, which fails where there is no GPU.
+                if hashes and (is_direct or result is not None):
+                    after = map(_parts, key.values.mutable)
+                    pairs = enumerate(zip(before, after, strict=True))
+                    changed = [n for n, (a, b) in pairs if list(map(id, a)) != list(map(id, b))]
+                    if is_direct and (changed or result is not None):
+                        reason = "it is called directly, and returns a value or changes its object"
+                        self.refuse(key.label, reason)
+                    else:
+                        self._keep(key, hashes[-1], changed, set(read))
+        return result
+
+    def _keep(self, key: Key, trace: str, changed: list[int], read: set[str]) -> None:
+        try:
+            if key.digest not in self._traces:
+                self._traces[key.digest] = trace
+                self._write(self._record(key, trace, changed, read))
+            elif self._traces[key.digest] != trace:
+                raise Undescribable("an earlier compile with equal arguments had another trace")
+        except Undescribable as reason:
+            self.refuse(key.label, reason)
+
+    def _record(self, key: Key, trace: str, changed: list[int], read: set[str]) -> dict[str, Any]:
+        patching = _patching_modules()
+        modules = sorted({*_REFERENCE.findall(json.dumps(key.description)), *patching})
+        packages = {module.partition(".")[0] for module in modules} - {MAIN}
+        for module, names in list(self._variables.on_import.items()):
+            if module.partition(".")[0] in packages:
+                read |= names
+        label = re.sub(r"\W", "_", key.label, flags=re.ASCII).strip("_")[:60] or "kernel"
+        return {
+            "site": call_site(),
+            "label": key.label,
+            "name": f"{label}_{key.digest[:KEY_DIGITS]}",
+            "description": key.description,
+            "trace": trace,
+            "dsl": dsl.VERSION,
+            "changed": changed,
+            "imports": patching,
+            "files": {m: path for m in modules if (path := self._file_to_name(m))},
+            "sources": {name: self._source_of(c) for name, c in key.values.generated.items()},
+            "env": {n: os.environ[n] for n in sorted(read & {*os.environ}) if not _SECRET.search(n)},
+            "device": device_facts(),
+        }

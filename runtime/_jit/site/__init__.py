@@ -1,0 +1,1 @@
+"""The folder that capture and replay put on PYTHONPATH."""

@@ -1,0 +1,56 @@
+"""Notes which modules read which environment variables."""
+
+import contextlib
+import os
+import sys
+from collections.abc import Iterator
+from types import FrameType
+from typing import Any
+
+from .fingerprints import is_foundation
+from .references import OWN_FOLDERS, is_dsl, module_label
+
+
+class VariableReads:
+    """From when it is made, for good."""
+
+    def __init__(self) -> None:
+        self.on_import: dict[str, set[str]] = {}  # by the module that was being imported
+        self._listeners: list[set[str]] = []
+        environment: Any = type(os.environ)
+        real = environment.__getitem__
+
+        def read(variables: Any, name: Any) -> Any:
+            self._note(os.fsdecode(name), sys._getframe(1))
+            return real(variables, name)
+
+        environment.__getitem__ = read
+
+    def _note(self, name: str, frame: FrameType | None) -> None:
+        while frame and _is_plumbing(frame):
+            frame = frame.f_back
+        reader = str(frame.f_globals.get("__name__")) if frame else "os"
+        if is_foundation(reader) or is_dsl(reader) or "._jit." in reader:
+            return
+        for listener in self._listeners:
+            listener.add(name)
+        while frame and frame.f_code.co_name != "<module>":
+            frame = frame.f_back
+        if frame:
+            importer = module_label(str(frame.f_globals.get("__name__")))
+            self.on_import.setdefault(importer, set()).add(name)
+
+    @contextlib.contextmanager
+    def collected(self) -> Iterator[set[str]]:
+        self._listeners.append(names := set[str]())
+        try:
+            yield names
+        finally:
+            self._listeners = [each for each in self._listeners if each is not names]
+
+
+def _is_plumbing(frame: FrameType) -> bool:
+    """Whether it only passes on another's request."""
+    if frame.f_code.co_filename.startswith(OWN_FOLDERS):
+        return frame.f_code.co_name in ("read", "wrapper", "around")
+    return frame.f_globals.get("__name__") in ("os", "collections.abc", "_collections_abc")

@@ -1,0 +1,59 @@
+"""An application that knows nothing of Cubinet. Each argument is Python for it to run."""
+
+import contextlib
+import multiprocessing
+import sys
+
+import cutlass
+import library
+from cutlass import cute
+from cutlass.cute.runtime import make_fake_compact_tensor, make_fake_stream, make_ptr
+
+
+def scale(kernel=None, rounds=2, options="--enable-tvm-ffi", align=16):
+    kernel = kernel or library.Scale(1.5, library.capped(30.0))
+    size = cute.sym_int(divisibility=4)
+    x, out = (make_fake_compact_tensor(cutlass.Float32, (size,), assumed_align=align) for _ in "xo")
+    stream = make_fake_stream(use_tvm_ffi_env_stream="tvm" in options)
+    pair = library.Pair(cutlass.Float32(0), None)
+    return cute.compile(kernel, x, out, pair, rounds, stream, options=options)
+
+
+def minted():
+    return scale(library.minted(64)(), options="--opt-level 2")
+
+
+def pointer(address=0):
+    return make_ptr(cutlass.Int32, address)
+
+
+@cute.jit
+def fill_twice(first: cute.Pointer, value):
+    library.fill(first, value)
+    library.fill(first, value + 1)
+
+
+def in_script():
+    return cute.compile(fill_twice, pointer(), 0)
+
+
+def direct():
+    with contextlib.suppress(Exception):  # With no GPU, the DSL cannot launch.
+        library.fill(pointer(0x7000), 9)
+
+
+def counting():
+    return cute.compile(library.counting, pointer())
+
+
+def in_child(method, function):
+    child = multiprocessing.get_context(method).Process(target=function)
+    child.start()
+    child.join()
+    if child.exitcode:
+        sys.exit(child.exitcode)
+
+
+if __name__ == "__main__":
+    for statement in sys.argv[1:]:
+        exec(statement)

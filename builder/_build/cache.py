@@ -195,7 +195,9 @@ class Cache:
                     f"{what} changed" for what in self._changed_inputs(inputs, job.folder)[:3]
                 ]
             if not causes:
-                if all(map(self._has, filter(None, (plan, cubin, self._needs_ptx and ptx, guards)))):
+                if all(
+                    map(self._has, filter(None, (plan, cubin, self._needs_ptx and ptx, guards)))
+                ):
                     figures = Resources(*resources), Coverage(*coverage)
                     return Built(plan, cubin, name, ptx, inputs, *figures, "", guards)
                 causes = ["its cached files are damaged or gone"]

@@ -19,8 +19,8 @@ from .._bundle.contents import Contents
 from .._bundle.publish import check_destination, publish
 from .._bundle.shards import check_shard_destination
 from .._bundle.update import updated
-from .._files import write_atomically
 from .._capture.folder import write_pending_specs
+from .._files import write_atomically
 from .._spec.selection import Selection, deal_shard, select
 from .._workers.machine import default_workers
 from .._workers.outcome import Runner

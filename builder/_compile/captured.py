@@ -16,7 +16,7 @@ from typing import Any
 from runtime._formats.guards import Guards
 from runtime._formats.schema import to_json
 from runtime._jit import dsl
-from runtime._jit.fingerprints import OURS, Fingerprints, is_foundation
+from runtime._jit.fingerprints import ABSENT, OURS, Fingerprints, is_foundation
 from runtime._jit.guards import State, dsl_functions
 from runtime._jit.inputs import Record
 from runtime._jit.references import MAIN, OWN_FOLDERS, codes_in, file_of, is_dsl
@@ -157,8 +157,18 @@ class CapturedBuild:
                 if reference.name != "__name__":
                     questions.add(f"value {label(name)}:{reference.name}")
         questions |= {f"source {module}" for module in modules}
+        named: dict[str, set[str]] = {}  # by each module's code that ran
+        for code, names in self._ran.items():
+            named.setdefault(str(names.get("__name__")), set()).update(code.co_names)
         for place, function in dsl_functions():
-            if function.__code__ in self._ran and _was_imported(place):
+            home, _, path = place.partition(":")
+            if "." not in path and function.__module__ != home and path not in named.get(home, ()):
+                continue  # It is only imported there.
+            # Many share one decorator's code, so what is inside that tells which of them ran.
+            inner = (
+                inspect.unwrap(function) if is_dsl(function.__globals__["__name__"]) else function
+            )
+            if getattr(inner, "__code__", None) in self._ran:
                 questions.add(f"patch {place}")
         return questions | self._variable_questions(modules), sorted(modules)
 
@@ -194,6 +204,8 @@ class CapturedBuild:
             if self._frozen:
                 raise Undescribable(f"{self._frozen[0]} holds a value that each call may change")
             questions, modules = self._questions(main)
+            if masked := self._names.intersection(description["masked"]):
+                raise Undescribable(f"its trace reads {min(masked)}, a class's hash of itself")
             answers = self._answers(sorted(self._names), main, sorted(questions))
             if after.unfollowed != before.unfollowed:
                 raise Undescribable(f"its trace {after.unfollowed[-1]}")
@@ -225,7 +237,11 @@ class CapturedBuild:
                     f"its trace changes {question.partition(' ')[2].replace(':', '.')}, which a "
                     "later trace could see"
                 )
-        return {question: answer for question, answer in answers.items() if answer != OURS}
+        return {
+            question: answer
+            for question, answer in answers.items()
+            if answer != OURS and (answer != ABSENT or not question.startswith("patch"))
+        }
 
 
 def _imported(name: str, importer: dict[str, Any]) -> list[str]:
@@ -238,14 +254,6 @@ def _imported(name: str, importer: dict[str, Any]) -> list[str]:
         for module in (*candidates, name.partition(".")[0])
         if module in sys.modules and not is_dsl(module) and not is_foundation(module)
     ]
-
-
-def _was_imported(place: str) -> bool:
-    """Replay should not have to import the parts of the DSL that only tracing needs."""
-    return place.partition(":")[0] in _LOADED_FIRST
-
-
-_LOADED_FIRST = frozenset(sys.modules)
 
 
 def _file_answers(before: Record, after: Record) -> dict[str, str]:

@@ -25,6 +25,13 @@ def _any_text(data: Any) -> str:
     return str(data)
 
 
+def _texts(data: Any) -> dict[str, str]:
+    """There are thousands, and a first call waits for them."""
+    is_valid = type(data) is dict and set(map(type, data.values())) <= {str} and "" not in data
+    schema.require(is_valid, "an object of texts", data)
+    return dict(data)
+
+
 read_guards = schema.record(
     Guards,
     key=schema.sha256,
@@ -34,8 +41,8 @@ read_guards = schema.record(
     description=_any_text,
     changed=schema.list_of(schema.integer(), 1 << 20),
     names=schema.list_of(_any_text, 1 << 20),
-    answers=schema.mapping_of(_any_text, _any_text),
+    answers=_texts,
     anchor=schema.list_of(_any_text, 2, 2),
-    files=schema.mapping_of(_any_text, _any_text),
+    files=_texts,
     device=schema.mapping_of(schema.integer(), schema.one_of(FACTS)),
 )

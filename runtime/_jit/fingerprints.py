@@ -44,6 +44,7 @@ _FRAMEWORKS = ("cuda", "numpy", "torch", "triton", "tvm_ffi", "typing_extensions
 _MAX_TEXT = 100
 
 
+@functools.cache
 def is_foundation(module: str) -> bool:
     """Python's modules and the frameworks', whose insides are not followed."""
     return module.partition(".")[0] in _FRAMEWORKS or is_standard(module)
@@ -146,7 +147,7 @@ class Fingerprints:
         if isinstance(value, types.ModuleType):
             self.met.append(value)
             return f"module {self.label(value.__name__)}"
-        if origin := typing.get_origin(value):
+        if kind is not type and (origin := typing.get_origin(value)):
             name = "Union" if origin in (typing.Union, types.UnionType) else self.of(origin)
             # typing's cache may give either order of a union's members.
             members = list(map(self.of, typing.get_args(value)))

@@ -26,6 +26,7 @@ _SUBJECTS = {
     "default": "${}",
 }
 _hashes = Hashes()
+_functions: dict[str, tuple[Any, str, Any, str]] = {}  # by question: where, what, and the answer
 _started = time.time()
 
 
@@ -35,6 +36,7 @@ class State:
     def __init__(self, names: Collection[str], main: str = MAIN) -> None:
         self._main = main
         self._prints = Fingerprints(frozenset(names), main)
+        self.origin = self._prints.origin
 
     def _module(self, label: str) -> str:
         name = self._main if label == MAIN else label
@@ -105,6 +107,8 @@ class State:
             is_module = isinstance(member, types.ModuleType)
             if is_module and member.__name__ == f"{owner.__name__}.{name}":
                 self._prints.met.append(member)
+            elif is_dsl(module) and _is_dsl_function(member):
+                yield f"patch {start}{name}"
             elif not is_dsl(module) or callable(member) or is_module or type(member) is int:
                 yield f"value {start}{name}"
 
@@ -112,6 +116,10 @@ class State:
 def _function_in(member: Any) -> Any:
     member = getattr(member, "fget" if type(member) is property else "__func__", member)
     return member if type(member) is types.FunctionType else None
+
+
+def _is_dsl_function(member: Any) -> bool:
+    return type(member) is types.FunctionType and is_dsl(str(member.__globals__.get("__name__")))
 
 
 def dsl_functions() -> Iterator[tuple[str, Any]]:
@@ -134,6 +142,23 @@ def _subject(question: str) -> str:
     return _SUBJECTS.get(kind, "{}").format(place.replace(":", "."))
 
 
+def _is_unpatched(state: State, question: str, expected: str) -> bool:
+    """A quick yes, for the hundreds of the DSL's functions that every trace runs."""
+    if known := _functions.get(question):
+        members, name, function, answer = known
+        if members.get(name) is function:
+            return answer == expected
+    module, _, path = question.partition(" ")[2].partition(":")
+    if module not in sys.modules:  # Nothing has patched what nothing has imported.
+        return is_dsl(expected)
+    parent, _, name = path.rpartition(".")
+    members = getattr(look_up(module, parent) if parent else sys.modules[module], "__dict__", {})
+    function = _function_in(members.get(name))
+    answer = state.origin(function) if function else ABSENT
+    _functions[question] = members, name, members.get(name), answer
+    return answer == expected
+
+
 def changes(guards: Guards) -> Iterator[str]:
     """Says how this process differs from the builder's."""
     if guards.problem:
@@ -144,6 +169,8 @@ def changes(guards: Guards) -> Iterator[str]:
         return
     state = State(guards.names)
     for question, expected in guards.answers.items():
+        if question[0] == "p" and _is_unpatched(state, question, expected):
+            continue
         try:
             found = state.answer(question)
         except Undescribable as problem:

@@ -121,7 +121,9 @@ class Hook:
             self._unchanged[stale[0]][1].compile(need)
             del self._unchanged[stale[0]]
 
-    def _decide(self, request: Compile, run: Callable[[], Any]) -> tuple[Any, tuple[Key, Hit] | None]:
+    def _decide(
+        self, request: Compile, run: Callable[[], Any]
+    ) -> tuple[Any, tuple[Key, Hit] | None]:
         """Either the DSL's own result, or a hit."""
         label = getattr(request.function, "__qualname__", "a compile")
         with self.lock:

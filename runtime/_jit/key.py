@@ -13,7 +13,7 @@ from .._formats.index import RESERVED_NAMES
 from .._formats.targets import find_target
 from . import dsl
 from .references import reference_to, state_of
-from .values import RESTORE, Undescribable, Values, digest_of
+from .values import RESTORE, Undescribable, Values, digest_of, without_hashes
 
 KEY_DIGITS = 16  # of the key, at the end of a kernel's name
 _STREAMS = ("CUstream", "cudaStream_t", "Stream", "ExternalStream")
@@ -86,7 +86,9 @@ class Key:
         except (NameError, TypeError) as error:
             raise Undescribable(f"its arguments do not bind to its parameters: {error}") from None
         bound.apply_defaults()
-        self.options = options = dsl.read_options(function, request.compile_callable, request.options)
+        self.options = options = dsl.read_options(
+            function, request.compile_callable, request.options
+        )
         given = dict(bound.arguments)
         owner = given.pop(first) if (first := next(iter(given), "")) in ("self", "cls") else None
         is_probe = dsl.is_cluster_probe(owner)
@@ -98,8 +100,10 @@ class Key:
         init = {"function": self.values.describe(function, "the function")}
         self.label = function.__name__
         if owner is not None:
-            init["owner"] = self.values.describe(object.__new__(type(owner)) if is_probe else owner, "self")
-            self.label = getattr(owner, "__name__", type(owner).__name__)
+            init["owner"] = self.values.describe(
+                object.__new__(type(owner)) if is_probe else owner, "self"
+            )
+            self.label = without_hashes((owner if first == "cls" else type(owner)).__name__)
         args = self._parameters(signature, given)
         if sum(leaf.kind == "stream" for leaf in self.leaves) + self.uses_current_stream > 1:
             raise Undescribable("it takes more than one stream")
@@ -117,6 +121,7 @@ class Key:
             "settings": options.settings,
             "tvm_ffi": options.tvm_ffi,
             "direct": request.compile_callable is None,
+            "masked": sorted(self.values.masked),
             "shared": [list(pair) for pair in self.values.repeats],
         }
         self.digest = digest_of(self.description)
@@ -192,7 +197,9 @@ class Key:
         for position, (field, item) in enumerate(items.items()):
             inner = f"{name}_{field}"
             if isinstance(field, int):
-                self._add(group, inner, inner, self._argument(item, None, inner, f"{path}[{field}]"))
+                self._add(
+                    group, inner, inner, self._argument(item, None, inner, f"{path}[{field}]")
+                )
                 continue
             annotation = _field_types(type(types)).get(field)
             place = f"{path}[{position}]" if isinstance(types, tuple) else f"{path}.{field}"

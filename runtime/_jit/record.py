@@ -191,6 +191,8 @@ class Recorder:
             "imports": patching,
             "files": {m: path for m in modules if (path := self._file_to_name(m))},
             "sources": {name: self._source_of(c) for name, c in key.values.generated.items()},
-            "env": {n: os.environ[n] for n in sorted(read & {*os.environ}) if not _SECRET.search(n)},
+            "env": {
+                n: os.environ[n] for n in sorted(read & {*os.environ}) if not _SECRET.search(n)
+            },
             "device": device_facts(),
         }

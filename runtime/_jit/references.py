@@ -30,6 +30,7 @@ def is_standard(module: str) -> bool:
     return top in sys.stdlib_module_names and (not file_of(top) or is_python(file_of(top)))
 
 
+@functools.cache
 def is_dsl(module: str) -> bool:
     return module.partition(".")[0] == "cutlass"
 

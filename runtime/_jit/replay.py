@@ -38,7 +38,10 @@ def _flattened(node: Any, path: str) -> Iterator[tuple[str, Any]]:
             named = isinstance(item, dict) and "dict" in item and position == 1
             yield from _flattened(item, path if named else f"{path}[{position}]")
     else:
-        yield path.replace("owner", "self", 1), next(iter(node.values())) if type(node) is dict else node
+        yield (
+            path.replace("owner", "self", 1),
+            next(iter(node.values())) if type(node) is dict else node,
+        )
 
 
 def _differences(stored: Any, given: Any) -> list[str]:

@@ -7,6 +7,7 @@ import hashlib
 import json
 import math
 import operator
+import re
 import sys
 import types
 import typing
@@ -39,6 +40,15 @@ _OF_A_NAMED_TUPLE = frozenset(
 _OF_A_DATACLASS = frozenset(
     "__dataclass_fields__ __dataclass_params__ __match_args__ __replace__ __hash__".split()
 )
+# A library may put a hash of its own in a class that it makes, which varies with what the process
+# has traced. The builder gets the class without it, and has to arrive at the same trace.
+_LIBRARYS_HASH = re.compile(r"(?<![0-9a-z])(?=\d*[a-f])[0-9a-f]{16,}(?![0-9a-z])")
+
+
+def without_hashes(value: Any) -> Any:
+    if type(value) is tuple:
+        return tuple(map(without_hashes, value))
+    return _LIBRARYS_HASH.sub("hash", value) if type(value) is str else value
 
 
 class Undescribable(Exception):
@@ -72,6 +82,7 @@ class Values:
         self.mutable: list[Any] = []
         self.repeats: list[tuple[int, int]] = []  # A copy would hide that two places share one.
         self.generated: dict[str, types.CodeType] = {}  # by the text that stands for its source
+        self.masked: set[str] = set()  # the members of classes that lost a hash
         self._positions: dict[int, int] = {}
         self._open: set[int] = set()
         self._classes: dict[type, Any] = {}
@@ -163,7 +174,9 @@ class Values:
     def _instance(self, value: Any, where: str) -> Any:
         kind = type(value)
         if isinstance(value, enum.Enum):
-            if (owner := reference_to(kind)) and vars(kind)["_member_map_"].get(value.name) is value:
+            if (owner := reference_to(kind)) and vars(kind)["_member_map_"].get(
+                value.name
+            ) is value:
                 return {"import": f"{owner}.{value.name}"}
         elif isinstance(value, dsl.Numeric):
             if type(value.value) in (bool, int, float) and (owner := reference_to(kind)):
@@ -234,7 +247,13 @@ class Values:
                 raise Undescribable(f"{where} is a local dataclass with computed fields")
             settings = {k: getattr(cls.__dataclass_params__, k) for k in ("init", "eq", "frozen")}
             extras["dataclass"] = self._named(settings, where)
-        name, described = text(cls.__name__), self._named(members, where)
+        for key, member in members.items():
+            if type(member) in (str, tuple) and repr(masked := without_hashes(member)) != repr(
+                member
+            ):
+                members[key] = masked
+                self.masked.add(key)
+        name, described = text(without_hashes(cls.__name__)), self._named(members, where)
         identity = text(digest_of([name, described, annotations, extras])[:16])
         return _call(
             f"{RESTORE}:local_class",

@@ -3,8 +3,10 @@
 import contextlib
 import multiprocessing
 import sys
+import tempfile
 
 import cutlass
+import cutlass.utils
 import library
 from cutlass import cute
 from cutlass.cute.runtime import make_fake_compact_tensor, make_fake_stream, make_ptr
@@ -44,6 +46,13 @@ def direct():
 
 def counting():
     return cute.compile(library.counting, pointer())
+
+
+def probe():
+    """What `HardwareInfo.get_max_active_clusters` compiles."""
+    with tempfile.TemporaryDirectory() as folder:
+        info = object.__new__(cutlass.utils.HardwareInfo)
+        return cute.compile(info._host_function, options=f"--dump-dir={folder} --keep-cubin")
 
 
 def in_child(method, function):

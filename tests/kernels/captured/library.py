@@ -1,5 +1,6 @@
 """A small library that knows nothing of Cubinet, with each kind of input that a trace can have."""
 
+import math
 import os
 from pathlib import Path
 from typing import NamedTuple
@@ -17,7 +18,7 @@ class Pair(NamedTuple):
 
 
 def shift(value):
-    return value + BIAS + float(Path(__file__).with_name("offset.txt").read_text())
+    return value + math.sqrt(BIAS) + float(Path(__file__).with_name("offset.txt").read_text())
 
 
 class Scale:

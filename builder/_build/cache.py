@@ -196,7 +196,10 @@ class Cache:
                 ]
             if not causes:
                 if all(
-                    map(self._has, filter(None, (plan, cubin, self._needs_ptx and ptx, guards)))
+                    map(
+                        self._has,
+                        filter(None, (plan, cubin, ptx if self._needs_ptx else "", guards)),
+                    )
                 ):
                     figures = Resources(*resources), Coverage(*coverage)
                     return Built(plan, cubin, name, ptx, inputs, *figures, "", guards)

@@ -40,7 +40,7 @@ def write_specs(folder: Path) -> tuple[list[str], list[str]]:
         text, where = min(versions)  # The same one, in whatever order the processes ran.
         write_atomically(path := folder / f"{name}.yaml", text.encode())
         try:
-            expand(*load_specs([path]))
+            expand(load_specs([path])[0])
             names.append(name)
         except SpecError as error:
             path.unlink()

@@ -19,10 +19,19 @@ from runtime._jit import dsl
 from runtime._jit.fingerprints import ABSENT, OURS, Fingerprints, is_foundation
 from runtime._jit.guards import State, dsl_functions
 from runtime._jit.inputs import Record
-from runtime._jit.references import MAIN, OWN_FOLDERS, codes_in, file_of, is_dsl
+from runtime._jit.places import is_installed
+from runtime._jit.references import (
+    MAIN,
+    OWN_FOLDERS,
+    codes_in,
+    file_of,
+    is_dsl,
+    look_up,
+    reference_to,
+)
 from runtime._jit.startup import CACHE_SWITCHES
 from runtime._jit.values import Undescribable, digest_of
-from runtime._jit.variables import VariableReads
+from runtime._jit.variables import SCAN, Read, VariableReads
 
 from .._errors import VariantError
 from .._spec.jobs import Job
@@ -82,7 +91,7 @@ class CapturedBuild:
         self._job, self._captured = job, job.captured
         self.facts = AskedFacts(job.captured.device | job.device)
         self._variables = VariableReads()
-        self._read: set[str] = set()
+        self._read: set[Read] = set()
         self._ran: dict[types.CodeType, dict[str, Any]] = {}  # with its globals
         self._names: set[str] = set()
         self._hashes: list[str] = []
@@ -125,12 +134,15 @@ class CapturedBuild:
         """Also the labels of the modules whose code ran."""
         job, label = self._job, Fingerprints((), main).label
         questions, modules = set(), set()
+        # An import during the trace runs whatever finders this machine's installers have added.
+        owners = (getattr(finder, "__module__", "") for finder in sys.meta_path)
+        finders = {name for name in owners if name.startswith(("_", "pkg_resources", "six"))}
         for code, names in self._ran.items():
             name = str(names.get("__name__"))
             if is_dsl(name) or is_foundation(name) or code.co_filename.startswith(OWN_FOLDERS):
                 continue
             # The DSL runs a definition again, and Python imports, in code that is no function.
-            if code.co_name == "<module>":
+            if code.co_name == "<module>" or name.partition(".")[0] in finders:
                 continue
             codes = codes_in(code)
             self._names.update(n for each in codes for n in each.co_names)
@@ -160,6 +172,7 @@ class CapturedBuild:
         named: dict[str, set[str]] = {}  # by each module's code that ran
         for code, names in self._ran.items():
             named.setdefault(str(names.get("__name__")), set()).update(code.co_names)
+        classes = set()
         for place, function in dsl_functions():
             home, _, path = place.partition(":")
             if "." not in path and function.__module__ != home and path not in named.get(home, ()):
@@ -170,14 +183,24 @@ class CapturedBuild:
             )
             if getattr(inner, "__code__", None) in self._ran:
                 questions.add(f"patch {place}")
+                if "." in path:
+                    classes.add(look_up(home, path.partition(".")[0]))
+        while classes:  # A subclass's own method would hide the one that ran.
+            children = {child for cls in classes for child in type.__subclasses__(cls)}
+            classes = {child for child in children if is_dsl(child.__module__)}
+            questions |= {f"added {name}" for name in map(reference_to, classes) if name}
         return questions | self._variable_questions(modules), sorted(modules)
 
     def _variable_questions(self, modules: set[str]) -> set[str]:
         on_import = self._variables.on_import
-        read = self._read.union(*(on_import.get(name, ()) for name in modules))
+        in_trace = {name for _, name in self._read}
+        if SCAN in in_trace:
+            raise Undescribable("its trace goes through all the environment variables")
+        read = in_trace | {name for module in modules for _, name in on_import.get(module, ())}
+        read.discard(SCAN)
         own = worker_environment(self._job, "").keys() - self._job.env.keys()
         defaults = {name for name in own if name.endswith("_ARCH")}
-        read -= CACHE_SWITCHES.keys() | ((own - defaults) - self._read)
+        read -= CACHE_SWITCHES.keys() | ((own - defaults) - in_trace)
         return {f"{'default' if name in defaults else 'variable'} {name}" for name in read}
 
     def guards(self, before: Record, after: Record) -> bytes:
@@ -210,8 +233,9 @@ class CapturedBuild:
             if after.unfollowed != before.unfollowed:
                 raise Undescribable(f"its trace {after.unfollowed[-1]}")
             if modules:
-                home = os.path.dirname(file_of(main if modules[0] == MAIN else modules[0]))
-                anchor = modules[0], os.path.relpath(job.folder, home)
+                paths = {module: file_of(main if module == MAIN else module) for module in modules}
+                own = min(modules, key=lambda module: is_installed(paths[module]))
+                anchor = own, os.path.relpath(job.folder, os.path.dirname(paths[own]))
         except Undescribable as reason:
             problem = problem or str(reason)
         files = _file_answers(before, after)

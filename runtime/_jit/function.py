@@ -7,8 +7,9 @@ import types
 from collections.abc import Callable, Sequence
 from typing import Any
 
-from .._arguments.frameworks import stream_handle
+from .._arguments.frameworks import current_stream_of, stream_handle
 from .._arguments.tensor import Tensor, borrowed_tensor
+from .._cuda.contexts import find_context
 from .._errors import CallError
 from .._formats.dtypes import DTYPES
 from .._formats.family import StoredVariant
@@ -16,6 +17,7 @@ from .._kernel import Kernel
 from . import dsl
 from .key import Key, Leaf, dtype_name, is_torch_tensor
 
+_FORWARDED = {"VAR_POSITIONAL": "*{0}", "KEYWORD_ONLY": "{0}={0}"}
 _UNORDERED = {"order_streams": False}
 # The names that the entry's parameters could hide end in two underscores.
 _SOURCE = """
@@ -57,10 +59,10 @@ def _plain(leaf: Leaf, value: Any) -> Any:
     return value.detach() if value.requires_grad else value
 
 
-def _environment_stream() -> int:
-    """TVM-FFI's current stream, for a call that has no torch tensor."""
-    from .._cuda.contexts import find_context
-
+def _environment_stream(values: Sequence[Any]) -> int:
+    """TVM-FFI takes torch's current stream if it is given a torch tensor, and else its own."""
+    for tensor in filter(is_torch_tensor, values):
+        return current_stream_of(tensor, tensor.device.index or 0) or 0
     tvm_ffi = sys.modules.get("tvm_ffi")
     if tvm_ffi is None:
         return 0
@@ -69,10 +71,7 @@ def _environment_stream() -> int:
 
 def _source(key: Key, passed: Sequence[Leaf]) -> str:
     bare = [p.replace(annotation=p.empty, default=p.empty) for p in key.parameters]
-    forwarded = (
-        {p.VAR_POSITIONAL: "*{0}", p.KEYWORD_ONLY: "{0}={0}"}.get(p.kind, "{0}").format(p.name)
-        for p in bare
-    )
+    forwarded = (_FORWARDED.get(p.kind.name, "{0}").format(p.name) for p in bare)
     number = "({0} if type__({0}) in numbers__ else number__({0}))"
     values = ((number if x.kind == "scalar" else "{0}").format(x.path) + ", " for x in passed)
     # An entry with no stream launches on the null one.
@@ -104,9 +103,7 @@ def launching_function(key: Key, kernel: Kernel, real: Callable[[Exception], Any
     def convert(values: Sequence[Any], stream: int | None) -> None:
         plain = list(map(_plain, passed, values))
         if stream is None and not any(map(is_torch_tensor, plain)):
-            given = next(filter(is_torch_tensor, values), None)
-            current = sys.modules["torch"].cuda.current_stream if given is not None else None
-            stream = current(given.device).cuda_stream if current else _environment_stream()  # type: ignore[union-attr]
+            stream = _environment_stream(values)
         kernel(*plain, stream=stream, options=_UNORDERED)
         names["is_plain__"] = False  # A refusal is slow, and this caller would meet it again.
 

@@ -14,7 +14,16 @@ from .fingerprints import ABSENT, OURS, Fingerprints, is_foundation, shortened
 from .hashes import Hashes
 from .inputs import Record, Surroundings, subject
 from .places import Places
-from .references import MAIN, MISSING, file_of, is_dsl, look_up, reference_to
+from .references import (
+    MAIN,
+    MISSING,
+    OWN_FOLDERS,
+    file_of,
+    is_dsl,
+    is_generated,
+    look_up,
+    reference_to,
+)
 from .values import Undescribable, digest_of
 
 _SUBJECTS = {
@@ -22,6 +31,7 @@ _SUBJECTS = {
     "value": "{}",
     "members": "the members of {}",
     "patch": "the DSL's function {}",
+    "added": "the methods added to {}",
     "variable": "${}",
     "default": "${}",
 }
@@ -57,6 +67,9 @@ class State:
         kind, _, place = question.partition(" ")
         if kind in ("variable", "default"):  # A hash, since it may be a secret.
             return digest_of(os.environ[place])[:32] if place in os.environ else ABSENT
+        if kind == "added":
+            members = getattr(look_up(*place.split(":")), "__dict__", {})
+            return " ".join(sorted(k for k, v in members.items() if _is_added(v))) or ABSENT
         try:
             found = self._find(place)
         except ImportError:
@@ -114,8 +127,18 @@ class State:
 
 
 def _function_in(member: Any) -> Any:
-    member = getattr(member, "fget" if type(member) is property else "__func__", member)
+    if type(member) in (staticmethod, classmethod, property):
+        member = member.fget if type(member) is property else member.__func__
     return member if type(member) is types.FunctionType else None
+
+
+def _is_added(member: Any) -> bool:
+    if type(member) is not types.FunctionType:
+        return False
+    module = str(member.__globals__.get("__name__"))
+    if is_dsl(module) or is_foundation(module) or is_generated(member):
+        return False
+    return not member.__code__.co_filename.startswith(OWN_FOLDERS)
 
 
 def _is_dsl_function(member: Any) -> bool:
@@ -132,9 +155,8 @@ def dsl_functions() -> Iterator[tuple[str, Any]]:
                 yield f"{label}:{name}", member
             elif issubclass(type(member), type) and member.__module__ == label:
                 for inner, method in list(vars(member).items()):
-                    if type(method) in (types.FunctionType, staticmethod, classmethod, property):
-                        if function := _function_in(method):
-                            yield f"{label}:{name}.{inner}", function
+                    if function := _function_in(method):
+                        yield f"{label}:{name}.{inner}", function
 
 
 def _subject(question: str) -> str:

@@ -1,4 +1,4 @@
-"""Describes what a compile was given. The description is most of a spec, and its hash is the key."""
+"""Describes what a compile was given. That is most of a spec, and its hash is the key."""
 
 import dataclasses
 import functools
@@ -182,7 +182,7 @@ class Key:
         if kind in (tuple, list):
             return {kind.__name__: self._members(dict(enumerate(value)), annotation, name, path)}
         if isinstance(value, tuple) and hasattr(kind, "_fields"):
-            return self._struct(value, value._asdict(), name, path)
+            return self._struct(value, dict(zip(kind._fields, value, strict=True)), name, path)
         if dataclasses.is_dataclass(kind):
             fields = {f.name: getattr(value, f.name) for f in dataclasses.fields(kind) if f.init}
             if fields.keys() == (state_of(value) or {}).keys():
@@ -201,7 +201,7 @@ class Key:
                     group, inner, inner, self._argument(item, None, inner, f"{path}[{field}]")
                 )
                 continue
-            annotation = _field_types(type(types)).get(field)
+            annotation = _field_types(types.__class__).get(field)
             place = f"{path}[{position}]" if isinstance(types, tuple) else f"{path}.{field}"
             # A struct that flattens itself may keep Python's numbers as constants. If it does not,
             # the builder finds a run-time value that the spec lacks, and refuses.

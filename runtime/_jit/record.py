@@ -32,7 +32,7 @@ from .references import (
 )
 from .startup import RECORDS
 from .values import RESTORE, Undescribable, digest_of
-from .variables import VariableReads
+from .variables import SCAN, Read, VariableReads
 
 _REFERENCE = re.compile(r'"(?:import|call|struct)": "([\w.]+):')
 _SECRET = re.compile("KEY|TOKEN|SECRET|PASSW|CREDENTIAL", re.IGNORECASE)
@@ -162,7 +162,7 @@ class Recorder:
                         self._keep(key, hashes[-1], changed, set(read))
         return result
 
-    def _keep(self, key: Key, trace: str, changed: list[int], read: set[str]) -> None:
+    def _keep(self, key: Key, trace: str, changed: list[int], read: set[Read]) -> None:
         try:
             if key.digest not in self._traces:
                 self._traces[key.digest] = trace
@@ -172,13 +172,17 @@ class Recorder:
         except Undescribable as reason:
             self.refuse(key.label, reason)
 
-    def _record(self, key: Key, trace: str, changed: list[int], read: set[str]) -> dict[str, Any]:
+    def _record(self, key: Key, trace: str, changed: list[int], read: set[Read]) -> dict[str, Any]:
         patching = _patching_modules()
         modules = sorted({*_REFERENCE.findall(json.dumps(key.description)), *patching})
         packages = {module.partition(".")[0] for module in modules} - {MAIN}
-        for module, names in list(self._variables.on_import.items()):
+        for module, reads in list(self._variables.on_import.items()):
             if module.partition(".")[0] in packages:
-                read |= names
+                read |= reads
+        # A spec is shared, so it gets only what the kernel's own packages ask for by name.
+        readers = {r for r, _ in read if r.partition(".")[0] in {MAIN, *packages}}
+        readers -= {reader for reader, name in read if name == SCAN}
+        names = {name for reader, name in read if reader in readers and name in os.environ}
         label = re.sub(r"\W", "_", key.label, flags=re.ASCII).strip("_")[:60] or "kernel"
         return {
             "site": call_site(),
@@ -191,8 +195,6 @@ class Recorder:
             "imports": patching,
             "files": {m: path for m in modules if (path := self._file_to_name(m))},
             "sources": {name: self._source_of(c) for name, c in key.values.generated.items()},
-            "env": {
-                n: os.environ[n] for n in sorted(read & {*os.environ}) if not _SECRET.search(n)
-            },
+            "env": {name: os.environ[name] for name in sorted(names) if not _SECRET.search(name)},
             "device": device_facts(),
         }

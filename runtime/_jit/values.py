@@ -139,7 +139,7 @@ class Values:
             return _call(f"builtins:{kind.__name__}", *bounds)
         if value is type(None) or value is ...:
             return {"import": "builtins:Ellipsis" if value is ... else "types:NoneType"}
-        if kind is types.ModuleType and sys.modules.get(value.__name__) is value:
+        if kind is types.ModuleType and id(sys.modules.get(value.__name__)) == id(value):
             return _call("importlib:import_module", text(value.__name__))
         if origin := typing.get_origin(value):
             members = self._items(typing.get_args(value), where)

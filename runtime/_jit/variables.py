@@ -8,23 +8,30 @@ from types import FrameType
 from typing import Any
 
 from .fingerprints import is_foundation
-from .references import OWN_FOLDERS, is_dsl, module_label
+from .references import MAIN, OWN_FOLDERS, is_dsl, module_label
+
+SCAN = "="  # in place of a name: the reader went through all of them
+Read = tuple[str, str]  # the module that read a variable, and the variable
 
 
 class VariableReads:
     """From when it is made, for good."""
 
     def __init__(self) -> None:
-        self.on_import: dict[str, set[str]] = {}  # by the module that was being imported
-        self._listeners: list[set[str]] = []
+        self.on_import: dict[str, set[Read]] = {}  # by the module that was being imported
+        self._listeners: list[set[Read]] = []
         environment: Any = type(os.environ)
-        real = environment.__getitem__
+        real, real_scan = environment.__getitem__, environment.__iter__
 
         def read(variables: Any, name: Any) -> Any:
             self._note(os.fsdecode(name), sys._getframe(1))
             return real(variables, name)
 
-        environment.__getitem__ = read
+        def scan(variables: Any) -> Any:
+            self._note(SCAN, sys._getframe(1))
+            return real_scan(variables)
+
+        environment.__getitem__, environment.__iter__ = read, scan
 
     def _note(self, name: str, frame: FrameType | None) -> None:
         while frame and _is_plumbing(frame):
@@ -32,17 +39,18 @@ class VariableReads:
         reader = str(frame.f_globals.get("__name__")) if frame else "os"
         if is_foundation(reader) or is_dsl(reader) or "._jit." in reader:
             return
-        for listener in self._listeners:
-            listener.add(name)
         while frame and frame.f_code.co_name != "<module>":
             frame = frame.f_back
-        if frame:
-            importer = module_label(str(frame.f_globals.get("__name__")))
-            self.on_import.setdefault(importer, set()).add(name)
+        importer = module_label(str(frame.f_globals.get("__name__"))) if frame else MAIN
+        if is_foundation(importer):
+            return
+        for listener in self._listeners:
+            listener.add((module_label(reader), name))
+        self.on_import.setdefault(importer, set()).add((module_label(reader), name))
 
     @contextlib.contextmanager
-    def collected(self) -> Iterator[set[str]]:
-        self._listeners.append(names := set[str]())
+    def collected(self) -> Iterator[set[Read]]:
+        self._listeners.append(names := set[Read]())
         try:
             yield names
         finally:
@@ -52,5 +60,5 @@ class VariableReads:
 def _is_plumbing(frame: FrameType) -> bool:
     """Whether it only passes on another's request."""
     if frame.f_code.co_filename.startswith(OWN_FOLDERS):
-        return frame.f_code.co_name in ("read", "wrapper", "around")
+        return frame.f_code.co_name in ("read", "scan", "wrapper", "around")
     return frame.f_globals.get("__name__") in ("os", "collections.abc", "_collections_abc")

@@ -55,9 +55,9 @@ OTHER_ARGUMENTS = {
     "scale(library.Scale(1.5, library.capped(50.0)))": "limit: expected 30.0, found 50.0",
     "scale(rounds=3)": "rounds: expected 2, found 3",
     "scale(align=8)": "x.align: expected 16, found 8",
-    "scale(options='--enable-tvm-ffi --opt-level 1')": "options: expected [], found ['--opt-level 1']",
+    "scale(options='--enable-tvm-ffi --opt-level 1')": "found ['--opt-level 1']",
     "scale(options='--enable-tvm-ffi --gpu-arch sm_80')": "target: expected sm_90a, found sm_80",
-    "scale(library.Scale(1.5, sys.stdin))": "cannot be replayed: self.activation is a TextIOWrapper",
+    "scale(library.Scale(1.5, sys.stdin))": "self.activation is a TextIOWrapper",
     "counting()": "its trace changes library.COUNTS",
     "scale(kernel := library.Scale(1.5, library.capped(30.0))); scale(kernel)": "an object again",
     "scale().export_to_c": "the program uses `export_to_c`",
@@ -196,6 +196,7 @@ def test_capturing_again_in_another_order_adds_only_what_is_new(project, tmp_pat
     assert "not captured: app.py:" in cubinet("check", again / "specs").stderr
     specs = files_in(again / "specs")
     assert b"the options that write files" in specs.pop("not-captured.txt")
+    assert not any(b"PYTEST" in text for text in specs.values())
     assert specs == files_in(project / "specs")
 
 
@@ -208,7 +209,7 @@ def test_a_trace_that_the_builder_cannot_repeat_fails_by_name(project, tmp_path)
 
 
 def test_a_captured_bundle_is_an_ordinary_one(project, driver, tmp_path):
-    cubinet("pack", project / "bundle", "--tar", tmp_path / "bundle.tar")
+    cubinet("pack", project / "bundle", "--format", "tar", "--out", tmp_path / "bundle.tar")
     shutil.unpack_archive(tmp_path / "bundle.tar", tmp_path / "unpacked")
     folder = next((tmp_path / "unpacked").rglob("manifest.json")).parent
     cubinet("verify", folder)

@@ -1,0 +1,74 @@
+"""Compares replay with the JIT on tests/gpu/library_program.py. It needs a GPU and the libraries.
+
+python -m benchmarks.replay FOLDER [--parts N]
+"""
+
+import argparse
+import json
+import os
+import subprocess
+import sys
+from pathlib import Path
+
+PROGRAM = Path(__file__).parents[1] / "tests/gpu/library_program.py"
+CUBINET = (sys.executable, "-m", "cubinet")
+
+
+def read_reports(stem):
+    paths = sorted(stem.parent.glob(f"{stem.name}.*.json"))
+    return {name: case for path in paths for name, case in json.loads(path.read_text()).items()}
+
+
+def run_program(stem, parts, start=(), env=None):
+    """In `parts` processes at once, each with a share of the cases."""
+    line = 'for n in $(seq 0 $(($3 - 1))); do "$0" "$1" "$2" --part "$n/$3" & done; wait'
+    command = [*start, "sh", "-c", line, sys.executable, PROGRAM, stem, parts]
+    subprocess.run(list(map(str, command)), check=True, env=os.environ | (env or {}))
+    return read_reports(stem)
+
+
+def capture_and_build(folder, parts):
+    """Gives the report of the run that was captured, which is a run under the JIT."""
+    start = (*CUBINET, "capture", "--out", folder / "specs", "--")
+    report = run_program(folder / "captured", parts, start)
+    subprocess.run([*CUBINET, "build", folder / "specs", "--out", folder / "bundle"], check=True)
+    return report
+
+
+def strictly(folder):
+    return (*CUBINET, "run", folder / "bundle", "--strict", "--")
+
+
+def disk_caches(folder):
+    return {
+        "QUACK_CACHE_DIR": str(folder / "quack"),
+        "FLASH_ATTENTION_CUTE_DSL_CACHE_ENABLED": "1",
+        "FLASH_ATTENTION_CUTE_DSL_CACHE_DIR": str(folder / "flash"),
+    }
+
+
+def print_table(reports):
+    names = [n for n in reports["replay"] if all("bits" in r.get(n, {}) for r in reports.values())]
+    print(f"{len(names)} cases: first call in ms / later call in µs, for {', '.join(reports)}")
+    for label, group in [*((name, [name]) for name in names), ("all", names)]:
+        sums = (
+            [sum(report[name][key] for name in group) for key in ("first", "later")]
+            for report in reports.values()
+        )
+        print(f"{label:34}", *(f"{first * 1e3:9.1f} /{later * 1e6:6.0f}" for first, later in sums))
+
+
+def main():
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("folder", type=Path, help="an empty one")
+    parser.add_argument("--parts", type=int, default=1)
+    args = parser.parse_args()
+    folder, parts = args.folder.absolute(), args.parts
+    capture_and_build(folder, parts)
+    caches = disk_caches(folder)
+    reports = {name: run_program(folder / name, parts, env=caches) for name in ("cold", "warm")}
+    print_table(reports | {"replay": run_program(folder / "replay", parts, strictly(folder))})
+
+
+if __name__ == "__main__":
+    main()

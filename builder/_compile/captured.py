@@ -6,6 +6,7 @@ import dis
 import inspect
 import json
 import os
+import re
 import sys
 import types
 import warnings
@@ -41,7 +42,7 @@ from .flattening import Slot
 from .objects import import_module_of
 
 _ABOUT_FILES = ("file", "kind", "link", "stat", "lstat", "access", "list", "cwd")
-_CODE_FILES = (".py", ".pyc", ".so")
+_CODE_FILE = re.compile(r"\.(pyc?|so[.\d]*)$")
 
 
 class AskedFacts(dict[str, int]):
@@ -167,7 +168,8 @@ class CapturedBuild:
                 if not is_dsl(name):
                     modules.add(label(name))
                 if reference.name != "__name__":
-                    questions.add(f"value {label(name)}:{reference.name}")
+                    parts = (reference.name, reference.name.partition(".")[0])
+                    questions |= {f"value {label(name)}:{part}" for part in parts}
         questions |= {f"source {module}" for module in modules}
         named: dict[str, set[str]] = {}  # by each module's code that ran
         for code, names in self._ran.items():
@@ -286,7 +288,7 @@ def _file_answers(before: Record, after: Record) -> dict[str, str]:
     for asked, answer in after.answers.items():
         kind, _, name = asked.partition("\0")
         is_new = asked not in before.answers and kind in _ABOUT_FILES
-        is_data = kind == "file" and name.startswith("./")
-        if (is_new or is_data) and not name.partition("\0")[0].endswith(_CODE_FILES):
+        is_data = kind == "file" and name.startswith("./") and "-info/" not in name
+        if (is_new or is_data) and not _CODE_FILE.search(name.partition("\0")[0]):
             found[asked] = answer
     return found

@@ -41,6 +41,10 @@ _INERT = (logging.Logger, type(threading.Lock()), type(threading.RLock()))
 _BY_REPR = (re.Pattern, pathlib.PurePath, slice, typing.TypeVar, typing.ForwardRef)
 _CACHED = type(functools.cache(len))
 _FRAMEWORKS = ("cuda", "numpy", "torch", "triton", "tvm_ffi", "typing_extensions")
+# The methods that Python generates for a dataclass or a named tuple.
+_OF_RECORDS = frozenset(
+    f"__{name}__" for name in "init new repr eq lt le gt ge hash setattr delattr".split()
+)
 _MAX_TEXT = 100
 
 
@@ -111,7 +115,7 @@ class Fingerprints:
             return f"@{dsl.decorator_of(function)} {self.of(function.__wrapped__)}"
         origin, module = self.origin(function), str(function.__globals__.get("__name__"))
         if is_generated(function):
-            if function.__name__.startswith("__"):  # A dataclass's or a named tuple's.
+            if function.__name__ in _OF_RECORDS:
                 return f"{function.__name__}({self._all(function.__defaults__ or ())})"
             origin = f"{code_text(function.__code__)} {self._named(globals_named_by(function))}"
         elif origin == OURS or is_dsl(module) or is_foundation(module):

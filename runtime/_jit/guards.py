@@ -20,7 +20,6 @@ from .references import (
     OWN_FOLDERS,
     file_of,
     is_dsl,
-    is_generated,
     look_up,
     reference_to,
 )
@@ -83,6 +82,12 @@ class State:
         if kind == "patch":
             function = _function_in(found)
             return self._prints.origin(function) if function else ABSENT
+        if kind == "submodule":  # Whether it has been imported yet does not matter.
+            name = place.replace(":", ".")
+            return "itself" if found in (MISSING, sys.modules.get(name)) else "another object"
+        if isinstance(found, types.ModuleType):
+            members = self._prints.members(found).items()
+            return shortened(" ".join(k for k, v in members if type(v) is not types.ModuleType))
         if not isinstance(found, type):
             return ABSENT
         bases = " ".join(map(self._prints.of, (*found.__bases__, type(found))))
@@ -113,13 +118,14 @@ class State:
             return
         members = self._prints.members(owner)
         start = f"{module}:{owner.__qualname__}." if is_class else f"{module}:"
-        if is_class:
+        if not is_dsl(module):
             yield f"members {start[:-1]}"
         for name, member in members.items():
             # Which submodules are imported varies, and the DSL's own state is no input.
             is_module = isinstance(member, types.ModuleType)
             if is_module and member.__name__ == f"{owner.__name__}.{name}":
                 self._prints.met.append(member)
+                yield f"submodule {start}{name}"
             elif is_dsl(module) and _is_dsl_function(member):
                 yield f"patch {start}{name}"
             elif not is_dsl(module) or callable(member) or is_module or type(member) is int:
@@ -136,7 +142,7 @@ def _is_added(member: Any) -> bool:
     if type(member) is not types.FunctionType:
         return False
     module = str(member.__globals__.get("__name__"))
-    if is_dsl(module) or is_foundation(module) or is_generated(member):
+    if is_dsl(module) or is_foundation(module):
         return False
     return not member.__code__.co_filename.startswith(OWN_FOLDERS)
 

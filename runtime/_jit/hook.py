@@ -36,9 +36,10 @@ class _Skipped:
         self._request = request._replace(args=_without_memory(request.args), kwargs=kwargs)
         self._hook, self._hit, self._real = hook, hit, real
         self._function: Any = None
+        self._lock = threading.Lock()
 
     def compile(self, need: Exception) -> Any:
-        with self._hook.lock:
+        with self._lock:
             if self._function is None:
                 self._function = self._compile(str(need).rstrip("."))
         return self._function
@@ -62,7 +63,6 @@ class Hook:
         self.recorder: Recorder | None = None
         self.answers: Answers | None = None
         self.strict = self.verify = False
-        self.lock = threading.RLock()
         # Objects that a skipped trace would have changed. Holding one keeps its id its own.
         self._unchanged: dict[int, tuple[Any, _Skipped]] = {}
         dsl.intercept(self._on_compile, self._on_call)
@@ -119,39 +119,38 @@ class Hook:
                 return key
             need = Error("the program compiles an object again that its first trace changes")
             self._unchanged[stale[0]][1].compile(need)
-            del self._unchanged[stale[0]]
+            self._unchanged.pop(stale[0], None)
 
     def _decide(
         self, request: Compile, run: Callable[[], Any]
     ) -> tuple[Any, tuple[Key, Hit] | None]:
         """Either the DSL's own result, or a hit."""
         label = getattr(request.function, "__qualname__", "a compile")
-        with self.lock:
+        try:
+            key = self._key(request)
+        except Undescribable as reason:
+            if self.recorder:
+                self.recorder.refuse(label, reason)
+            if self.strict:
+                raise ReplayError(
+                    f"{call_site()}: {label} cannot be replayed: {reason}. Change that, or "
+                    "run without --strict."
+                ) from None
+            # Any skipped trace may have changed a part that could not be described.
+            for _, skipped in self._reachable(request):
+                skipped.compile(reason)
+            return run(), None
+        if self.answers:
             try:
-                key = self._key(request)
-            except Undescribable as reason:
-                if self.recorder:
-                    self.recorder.refuse(label, reason)
+                hit = self.answers.find(key)
+            except Miss as miss:
                 if self.strict:
-                    raise ReplayError(
-                        f"{call_site()}: {label} cannot be replayed: {reason}. Change that, or "
-                        "run without --strict."
-                    ) from None
-                # Any skipped trace may have changed a part that could not be described.
-                for _, skipped in self._reachable(request):
-                    skipped.compile(reason)
-                return run(), None
-            if self.answers:
-                try:
-                    hit = self.answers.find(key)
-                except Miss as miss:
-                    if self.strict:
-                        nearest = self.answers.nearest(key)
-                        message = f"{call_site()}: {label} is a miss: {miss}.{nearest}\n{_REMEDY}"
-                        raise ReplayError(message) from None
-                else:
-                    return self._accept(request, key, hit, run)
-            return self._run(request, key, run), None
+                    nearest = self.answers.nearest(key)
+                    message = f"{call_site()}: {label} is a miss: {miss}.{nearest}\n{_REMEDY}"
+                    raise ReplayError(message) from None
+            else:
+                return self._accept(request, key, hit, run)
+        return self._run(request, key, run), None
 
     def _reachable(self, request: Compile) -> list[tuple[Any, _Skipped]]:
         given = (*request.args, *request.kwargs.values())

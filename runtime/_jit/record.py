@@ -2,6 +2,7 @@
 
 import ast
 import contextlib
+import ctypes
 import functools
 import json
 import os
@@ -57,6 +58,15 @@ def device_facts() -> dict[str, int]:
     except Error:
         return {}
     return {name: value for name in FACTS if (value := getattr(device, name))}
+
+
+def _cuda_has_started() -> bool:
+    """Starting it would keep a program that forks from using the GPU in its children."""
+    try:
+        library = ctypes.CDLL("libcuda.so.1", os.RTLD_NOLOAD)
+    except OSError:
+        return False
+    return not library.cuCtxGetCurrent(ctypes.byref(ctypes.c_void_p()))
 
 
 def _parts(value: Any) -> list[Any]:
@@ -196,5 +206,5 @@ class Recorder:
             "files": {m: path for m in modules if (path := self._file_to_name(m))},
             "sources": {name: self._source_of(c) for name, c in key.values.generated.items()},
             "env": {name: os.environ[name] for name in sorted(names) if not _SECRET.search(name)},
-            "device": device_facts(),
+            "device": device_facts() if _cuda_has_started() else {},
         }

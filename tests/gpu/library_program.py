@@ -132,7 +132,7 @@ CASES = [
     *(
         functools.partial(case, dtype, n)
         for case in (rmsnorm, softmax, cross_entropy)
-        for dtype, n in ((BF16, 1024), (F16, 4096), (F32, 760))
+        for dtype, n in ((BF16, 1024), (F16, 4096), (F32, 760), (BF16, 8192))
     ),
     *(functools.partial(layernorm, dtype, 2048) for dtype in (BF16, F32)),
     *(functools.partial(top_k, dtype, 256) for dtype in (BF16, F32)),

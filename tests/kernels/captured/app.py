@@ -8,8 +8,9 @@ import tempfile
 import cutlass
 import cutlass.utils
 import library
+from cuda.bindings.driver import CUstream
 from cutlass import cute
-from cutlass.cute.runtime import make_fake_compact_tensor, make_fake_stream, make_ptr
+from cutlass.cute.runtime import from_dlpack, make_fake_compact_tensor, make_fake_stream, make_ptr
 
 
 def scale(kernel=None, rounds=2, options="--enable-tvm-ffi", align=16):
@@ -23,6 +24,13 @@ def scale(kernel=None, rounds=2, options="--enable-tvm-ffi", align=16):
 
 def minted():
     return scale(library.minted(64)(), options="--opt-level 2")
+
+
+def borrowed(array):
+    """With a real tensor and a real stream. Gives the function and that tensor."""
+    x = from_dlpack(array, assumed_align=4).mark_layout_dynamic()
+    kernel, pair = library.Scale(1.0, library.capped(2.0)), library.Pair(cutlass.Float32(1), None)
+    return cute.compile(kernel, x, x, pair, 1, CUstream(0)), x
 
 
 def pointer(address=0):

@@ -12,7 +12,14 @@ import runtime
 from tests.support.commands import ROOT, files_in, run_python
 from tests.support.recording_driver import FRAMEWORK_STREAM
 
-EVERYTHING = "in_child('spawn', minted); scale(); in_script(); counting(); direct(); probe()"
+BORROW = """
+import numpy
+from tests.support.arrays import DLPackOnly
+function, x = borrowed(DLPackOnly(array := numpy.zeros(300, "f4")))
+"""
+EVERYTHING = (
+    f"{BORROW}in_child('spawn', minted); scale(); in_script(); counting(); direct(); probe()"
+)
 # Runs statements in the application, each in a fork of its own, and reports on each.
 HARNESS = """
 import json, os, struct
@@ -78,6 +85,8 @@ for _ in range(2):
     function(x, x, library.Pair(1.0, None))
 result = [launches(), x._version]
 """,
+    "borrowed": BORROW
+    + "function(x, x, library.Pair(1.0, None), CUstream(9)); result = [launches(), x.data_ptr]",
     "script": "in_script()(pointer(0x7000), 4); result = launches()",
     "direct": "library.fill(pointer(0x7000), 9); result = launches()",
     "probe": "result = probe().artifacts.CUBIN[:4].hex()",
@@ -133,6 +142,12 @@ def test_a_call_takes_keywords_defaults_and_the_dsls_scalars(strict):
     assert params[-1] == struct.pack("f", 2).hex()
 
 
+def test_a_call_takes_the_dsls_tensors_and_a_real_stream(strict):
+    [(grid, _, stream, params)], address = strict["borrowed"]
+    assert (grid, stream) == ([3, 1, 3], 9)
+    assert params[0].startswith(struct.pack("Q", address).hex())
+
+
 def test_a_call_has_no_rule_about_autograd_or_overlap(strict):
     launches, version = strict["torch"]
     assert [launch[:3] for launch in launches] == [[[2, 2, 3], [128, 1, 1], FRAMEWORK_STREAM]] * 2
@@ -185,7 +200,7 @@ def test_misses_compile_and_are_written_down(project, tmp_path):
 
 def test_capturing_again_in_another_order_adds_only_what_is_new(project, tmp_path):
     again = shutil.copytree(project, tmp_path / "again")
-    for spec in (again / "specs").glob("[MS]*.yaml"):
+    for spec in (again / "specs").glob("M*.yaml"):
         spec.unlink()
     statements = (
         f"import cubinet; cubinet.capture({str(again / 'specs')!r})",

@@ -50,9 +50,9 @@ def _stream(annotation: Any) -> Any:
     return stream
 
 
-def _scalar(dtype: str, annotation: Any) -> Any:
+def _scalar(dtype: str, annotation: Any, value: int) -> Any:
     """Where the annotation is Python's own float, int or bool, it poses as that."""
-    scalar = dsl_type(dtype)(0)
+    scalar = dsl_type(dtype)(value)
     python_type = float if DTYPES[dtype].is_float else bool if dtype == "bool" else int
     allowed = classes(annotation)
     if python_type not in allowed or type(scalar) in allowed:
@@ -84,7 +84,8 @@ class _Unknown:
 
 
 class StandIns:
-    def __init__(self, signature: Signature, folder: Path) -> None:
+    def __init__(self, signature: Signature, folder: Path, scalar_value: int = 0) -> None:
+        self._scalar_value = scalar_value
         self._rules = {rule.name: rule for rule in signature.rules}
         self._dims = {dim.name: dim for dim in signature.dims}
         self._folder = folder
@@ -134,7 +135,7 @@ class StandIns:
                 marked = Marked(
                     name.rpartition(".")[0], f"a scalar of type {dtype}", [(name,)], [kind]
                 )
-                self._scalars.append(_scalar(dtype, annotation))
+                self._scalars.append(_scalar(dtype, annotation, self._scalar_value))
                 return self.markers.mark(self._scalars[-1], marked)
             case "stream":
                 marked = Marked(name, "the stream", [None], ["i64"])

@@ -60,7 +60,8 @@ def compile_variant(job: Job, captured: CapturedBuild | None = None) -> Compiled
     if problem := compiler_problem(job.target, (CUDA_VERSION.major, CUDA_VERSION.minor)):
         raise VariantError(problem)
     recipe, entry = job.recipe, _entry(job)
-    stand_ins = StandIns(recipe.signature, job.folder)
+    # Replay's key has no scalar's value. If a trace keeps one, an unlikely value shows that.
+    stand_ins = StandIns(recipe.signature, job.folder, 113 if captured else 0)
     traced = stand_ins.bind(entry, str(recipe.entry), recipe.bindings)
     slots = stand_ins.markers.flatten(traced)
     watching: Any = contextlib.nullcontext()

@@ -229,13 +229,24 @@ def read_options(function: Any, compile_callable: Any, text: str | None) -> Opti
     )
 
 
+def _text_of(module: Any) -> str:
+    """Without the unused constants in which the DSL leaves the values of a struct's scalars."""
+    copy = module.operation.clone(ip=False)
+    for function in copy.regions[0].blocks[0].operations:
+        if function.operation.name == "func.func" and len(function.regions[0].blocks):
+            for step in list(function.regions[0].blocks[0].operations):
+                if step.operation.name == "arith.constant" and not list(step.results[0].uses):
+                    step.operation.erase()
+    return str(copy)
+
+
 @contextlib.contextmanager
 def trace_hashes(function: Any) -> Iterator[list[str]]:
     """Collects a hash of each trace's IR and options. Symbols spell out arguments, so they go."""
     hashes: list[str] = []
 
     def note(owner: Any, module: Any, _: str) -> None:
-        text, symbols = str(module), dict[str, int]()
+        text, symbols = _text_of(module), dict[str, int]()
         text = re.sub(
             r'@("[^"\n]*"|[\w$.]+)', lambda m: f"@{symbols.setdefault(m[1], len(symbols))}", text
         )

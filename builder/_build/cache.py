@@ -40,6 +40,7 @@ _CAUSES = {
     "device": "its device facts changed",
     "inputs": "its declared inputs changed",
     "import_roots": "its import roots changed",
+    "captured": "it was captured again",
     "python": "Python's version changed",
     "compiler": "the compiler changed",
     "builder": "the builder changed",
@@ -65,6 +66,7 @@ class Built(NamedTuple):
     resources: Resources
     coverage: Coverage
     why_uncached: str  # empty if later builds may use it
+    guards: str | None = None
 
 
 def default_cache_folder() -> Path:
@@ -143,7 +145,7 @@ class Cache:
     def _key(self, job: Job) -> dict[str, str]:
         recipe = dict(vars(job.recipe))
         recipe |= {p: self._shared_hash(recipe[p]) for p in ("bindings", "signature", "guard")}
-        parts = ("options", "env", "device", "inputs", "import_roots")
+        parts = ("options", "env", "device", "inputs", "import_roots", "captured")
         hashes = {part: _short_hash(getattr(job, part)) for part in parts}
         return {"recipe": _short_hash(recipe)} | hashes | self._tools
 
@@ -191,7 +193,7 @@ class Cache:
         key = self._key(job)
         reasons: list[str] = []
         for version in self._versions(job):
-            *files, resources, coverage, why_uncached = version["built"]
+            *files, resources, coverage, why_uncached, guards = version["built"]
             plan, cubin, name, ptx, inputs, used = files
             causes = [
                 text for part, text in _CAUSES.items() if version["key"].get(part) != key[part]
@@ -203,10 +205,10 @@ class Cache:
                     f"{what} changed" for what in self._changed_inputs(inputs, job.folder)[:3]
                 ]
             if not causes:
-                has_ptx = not self._needs_ptx or self._has(ptx)
-                if has_ptx and self._has(plan) and self._has(cubin) and self._has(used):
+                needed = (plan, cubin, used, self._needs_ptx and ptx, guards)
+                if all(self._has(digest) for digest in needed if digest):
                     figures = Resources(*resources), Coverage(*coverage)
-                    return Built(plan, cubin, name, ptx, inputs, used, *figures, "")
+                    return Built(plan, cubin, name, ptx, inputs, used, *figures, "", guards)
                 causes = ["its cached files are damaged or gone"]
             reasons.append(", ".join(causes))
         return reasons[0] if reasons else "it is not in the cache"
@@ -230,6 +232,7 @@ class Cache:
             ),
             plan.coverage,
             _why_uncached(job, product.inputs),
+            self._put(product.guards) if product.guards else None,
         )
         newest = {"key": self._key(job), "inputs": inputs, "built": built}
         older = [

@@ -62,7 +62,7 @@ class Part:
         for digest in self.provenance.notices:
             files[file_name("notices", digest)] = functools.partial(self.read, "notices", digest)
         for entry in self.entries:
-            for folder, digest in (("plans", entry.plan), ("cubins", entry.cubin)):
+            for folder, digest in entry.files:
                 files[file_name(folder, digest)] = functools.partial(self.read, folder, digest)
         return files
 

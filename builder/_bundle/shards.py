@@ -108,7 +108,7 @@ def _joined(pieces: Sequence[Part]) -> Part:
     sources = {name: digest for p in pieces for name, digest in p.provenance.sources.items()}
     observed = {n: h for p in pieces for n, h in (p.provenance.observed or {}).items()}
     entries = sorted((e for piece in pieces for e in piece.entries), key=lambda e: e.order)
-    owners = {digest: p for p in pieces for e in p.entries for digest in (e.plan, e.cubin)}
+    owners = {digest: p for p in pieces for e in p.entries for _, digest in e.files}
     owners |= {notice: piece for piece in pieces for notice in piece.provenance.notices}
     libraries = in_order(each for piece in pieces for each in piece.provenance.libraries or ())
     provenance = pieces[0].provenance._replace(

@@ -125,6 +125,7 @@ def _job(spec: Spec, target: Target, scope: VariantScope, order: int, call: _Cal
         inputs=spec.inputs,
         import_roots=spec.import_roots,
         active_clusters=scope[ACTIVE_CLUSTERS],
+        captured=spec.captured,
     )
 
 

@@ -11,6 +11,7 @@ from runtime._formats.family import variant_label
 from runtime._formats.signature import Signature
 from runtime._formats.targets import Target
 
+from .captured import Captured
 from .values import Reference
 
 
@@ -21,7 +22,7 @@ class Binding:
     param: str
     kind: str  # tensor, pointer, scalar, stream, const, list, tuple, struct or repeated
     name: str = ""  # of its rule in the signature, or of a scalar's variable
-    value: Any = None  # a constant, a scalar's dtype, or a struct's class
+    value: Any = None  # a constant, a scalar's dtype, a struct's class or a pointer's space
     members: tuple["Binding", ...] = ()
 
 
@@ -75,6 +76,7 @@ class Job:
     inputs: tuple[str, ...] | None  # what it uses that cannot be followed, if the spec says
     import_roots: tuple[str, ...]  # relative to `folder`
     active_clusters: dict[int, int]  # by size. Unlike `device`, the guard checks these.
+    captured: Captured | None = None
 
     @property
     def import_folders(self) -> list[str]:

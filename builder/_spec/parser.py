@@ -12,6 +12,7 @@ from runtime._formats.targets import Target, known_target
 
 from .args import read_args, scalar_names
 from .axes import check_name, read_axis, read_default
+from .captured import read_captured
 from .expressions import Scope
 from .formulas import Formula, read_formula, read_reference, read_text
 from .model import ArgSpec, AxisSpec, DimSpec, Spec, walk_args
@@ -23,7 +24,8 @@ REQUIRED_KEYS = ("name", "entry", "targets", "args")
 KEYS = (
     *REQUIRED_KEYS,
     *("matrix", "tune", "defaults", "let", "where", "default_build", "init", "dims", "when"),
-    *("options", "env", "device", "inputs", "import_roots", "pdl_without_wait", "description"),
+    *("options", "env", "device", "inputs", "import_roots", "pdl_without_wait"),
+    *("captured", "description"),
 )
 DIM_KEYS = ("min", "max", "multiple_of", "bits")
 MAX_AXES = 64
@@ -238,4 +240,5 @@ def parse_spec(node: Node, sha256: str) -> Spec:
         import_roots=tuple(map(_read_import_root, document.items("import_roots"))),
         pdl_without_wait=read_formula(waiver, early) if waiver else None,
         warnings=tuple(warnings),
+        captured=read_captured(keys["captured"]) if "captured" in keys else None,
     )

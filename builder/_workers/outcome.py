@@ -14,6 +14,7 @@ class Product(NamedTuple):
     ptx: str
     inputs: Record  # all that the worker's kernels had observed
     used: list[str]  # those of its files that the kernel's own code led to
+    guards: bytes = b""  # of a captured variant
 
 
 class Failure(NamedTuple):

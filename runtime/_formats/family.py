@@ -178,5 +178,5 @@ def bundle_files(store: Store) -> dict[str, tuple[str, str]]:
             found.append(("index", digest))
             found += [("notices", notice) for notice in family.indexes[target].provenance.notices]
             for variant in family.walk(target, note):
-                found += [("plans", variant.entry.plan), ("cubins", variant.entry.cubin)]
+                found += variant.entry.files
     return {file_name(*place): place for place in found}

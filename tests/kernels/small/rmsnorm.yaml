@@ -1,7 +1,7 @@
 # The shipped rmsnorm with fixed widths only, so that the runtime's tests have calls to refuse.
 name: rmsnorm
 entry: ../../../specs/rmsnorm/kernel.py:RMSNorm
-targets: [sm_90a, sm_100a]
+targets: [sm_90a, sm_100f]
 matrix:
   dtype: [bf16, f16]
   hidden: [2048, 4096, 7168]

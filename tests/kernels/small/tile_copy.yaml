@@ -1,7 +1,7 @@
 # The shipped tile_copy in its cluster form only, so that the runtime's tests have GPUs to refuse.
 name: tile_copy
 entry: ../../../specs/tile_copy/kernel.py:TileCopy
-targets: [sm_90a, sm_100a]
+targets: [sm_90a, sm_100f]
 matrix:
   dtype: [bf16, f16, f32]
 init:

@@ -74,6 +74,7 @@ def spec_text(record: dict[str, Any]) -> str:
             **({"script": main} if main else {}),
             "changed": record["changed"],
             "device": record["device"],
+            "active_clusters": record["clusters"],
             "key": json.dumps(description),
         },
     }

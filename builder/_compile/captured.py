@@ -3,7 +3,9 @@
 import builtins
 import contextlib
 import dis
+import functools
 import inspect
+import itertools
 import json
 import os
 import re
@@ -12,14 +14,15 @@ import types
 import warnings
 from collections.abc import Iterator, Sequence
 from multiprocessing.connection import Connection, Pipe
-from typing import Any
+from typing import Any, TypeVar
 
 from runtime._formats.guards import Guards
 from runtime._formats.schema import to_json
 from runtime._jit import dsl
-from runtime._jit.fingerprints import ABSENT, OURS, Fingerprints, is_foundation
-from runtime._jit.guards import State, dsl_functions
+from runtime._jit.fingerprints import OURS, is_foundation, label_of
+from runtime._jit.guards import State
 from runtime._jit.inputs import Record
+from runtime._jit.patches import dsl_functions, home_of
 from runtime._jit.places import is_installed
 from runtime._jit.references import (
     MAIN,
@@ -41,18 +44,19 @@ from .._workers.process import worker_environment
 from .flattening import Slot
 from .objects import import_module_of
 
+Fact = TypeVar("Fact")
 _ABOUT_FILES = ("file", "kind", "link", "stat", "lstat", "access", "list", "cwd")
 _CODE_FILE = re.compile(r"\.(pyc?|so[.\d]*)$")
 
 
-class AskedFacts(dict[str, int]):
+class Asked(dict[Fact, int]):
     """Facts about the GPU, which note those that a kernel asks for."""
 
-    def __init__(self, facts: dict[str, int]) -> None:
+    def __init__(self, facts: dict[Fact, int]) -> None:
         super().__init__(facts)
-        self.asked: dict[str, int] = {}
+        self.asked: dict[Fact, int] = {}
 
-    def __getitem__(self, name: str) -> int:
+    def __getitem__(self, name: Fact) -> int:
         return self.asked.setdefault(name, super().__getitem__(name))
 
 
@@ -90,7 +94,8 @@ class CapturedBuild:
         """Call it before the kernel's modules are imported."""
         assert job.captured
         self._job, self._captured = job, job.captured
-        self.facts = AskedFacts(job.captured.device | job.device)
+        self.facts = Asked(job.captured.device | job.device)
+        self.clusters = Asked(dict(enumerate(job.captured.clusters, 2)) | job.active_clusters)
         self._variables = VariableReads()
         self._read: set[Read] = set()
         self._ran: dict[types.CodeType, dict[str, Any]] = {}  # with its globals
@@ -133,7 +138,7 @@ class CapturedBuild:
 
     def _questions(self, main: str) -> tuple[set[str], list[str]]:
         """Also the labels of the modules whose code ran."""
-        job, label = self._job, Fingerprints((), main).label
+        job, label = self._job, functools.partial(label_of, main=main)
         questions, modules = set(), set()
         # An import during the trace runs whatever finders this machine's installers have added.
         owners = (getattr(finder, "__module__", "") for finder in sys.meta_path)
@@ -171,27 +176,34 @@ class CapturedBuild:
                     parts = (reference.name, reference.name.partition(".")[0])
                     questions |= {f"value {label(name)}:{part}" for part in parts}
         questions |= {f"source {module}" for module in modules}
+        return questions | self._dsl_questions() | self._variable_questions(modules), sorted(
+            modules
+        )
+
+    def _dsl_questions(self) -> set[str]:
         named: dict[str, set[str]] = {}  # by each module's code that ran
         for code, names in self._ran.items():
             named.setdefault(str(names.get("__name__")), set()).update(code.co_names)
-        classes = set()
+        questions, classes, heirs = set(), set(), set[str | None]()
         for place, function in dsl_functions():
             home, _, path = place.partition(":")
             if "." not in path and function.__module__ != home and path not in named.get(home, ()):
                 continue  # It is only imported there.
             # Many share one decorator's code, so what is inside that tells which of them ran.
-            inner = (
-                inspect.unwrap(function) if is_dsl(function.__globals__["__name__"]) else function
-            )
-            if getattr(inner, "__code__", None) in self._ran:
-                questions.add(f"patch {place}")
+            is_patch = not is_dsl(home_of(function)) and not is_foundation(home_of(function))
+            inner = function if is_patch else inspect.unwrap(function)
+            if getattr(inner, "__code__", None) in self._ran and not is_foundation(home_of(inner)):
+                questions.add(f"function {place}")
                 if "." in path:
                     classes.add(look_up(home, path.partition(".")[0]))
-        while classes:  # A subclass's own method would hide the one that ran.
+        while classes:
             children = {child for cls in classes for child in type.__subclasses__(cls)}
             classes = {child for child in children if is_dsl(child.__module__)}
-            questions |= {f"added {name}" for name in map(reference_to, classes) if name}
-        return questions | self._variable_questions(modules), sorted(modules)
+            heirs.update(map(reference_to, classes))
+        # A question for each module, so that most are the same for every trace.
+        places = sorted(filter(None, heirs))
+        groups = itertools.groupby(places, key=lambda place: place.partition(":")[0])
+        return questions | {f"added {' '.join(group)}" for _, group in groups}
 
     def _variable_questions(self, modules: set[str]) -> set[str]:
         on_import = self._variables.on_import
@@ -240,11 +252,14 @@ class CapturedBuild:
                 anchor = own, os.path.relpath(job.folder, os.path.dirname(paths[own]))
         except Undescribable as reason:
             problem = problem or str(reason)
-        files = _file_answers(before, after)
+        files, facts = _file_answers(before, after), self.facts.asked
+        if self.clusters.asked and "sm_count" in self.facts:  # A call by name checks only facts.
+            facts = facts | {"sm_count": self.facts["sm_count"]}
         guards = Guards(
             *(digest_of(description), captured.trace, dsl.VERSION, problem, captured.key),
             *(captured.changed, tuple(sorted(self._names)), answers),
-            *(anchor if files else ("", ""), files, self.facts.asked),
+            *(anchor if files else ("", ""), files, facts),
+            tuple(sorted(self.clusters.asked.items())),
         )
         return to_json(guards)
 
@@ -263,11 +278,7 @@ class CapturedBuild:
                     f"its trace changes {question.partition(' ')[2].replace(':', '.')}, which a "
                     "later trace could see"
                 )
-        return {
-            question: answer
-            for question, answer in answers.items()
-            if answer != OURS and (answer != ABSENT or not question.startswith("patch"))
-        }
+        return {question: answer for question, answer in answers.items() if answer != OURS}
 
 
 def _imported(name: str, importer: dict[str, Any]) -> list[str]:

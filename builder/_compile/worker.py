@@ -58,8 +58,10 @@ class _Worker:
         scratch: str | None = None,
     ) -> None:
         self._captured = CapturedBuild(first) if first.captured else None
-        facts = self._captured.facts if self._captured else first.device
-        self._answers = DeviceAnswers(first.target, facts, first.active_clusters)
+        facts, clusters = first.device, first.active_clusters
+        if self._captured:
+            facts, clusters = self._captured.facts, self._captured.clusters
+        self._answers = DeviceAnswers(first.target, facts, clusters)
         self._answers.install()
         dsl.read_signatures_with(evaluated_signature)
         dsl.set_carveouts_without_a_gpu()

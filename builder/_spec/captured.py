@@ -8,7 +8,7 @@ from runtime._formats.schema import is_hexadecimal
 
 from .yaml_nodes import Node
 
-_KEYS = ("trace", "dsl", "script", "changed", "device", "key")
+_KEYS = ("trace", "dsl", "script", "changed", "device", "active_clusters", "key")
 
 
 @dataclass(frozen=True)
@@ -18,6 +18,7 @@ class Captured:
     script: str  # the file that was `__main__`, if the spec names it
     changed: tuple[int, ...]  # which of the key's objects the trace changes
     device: dict[str, int]  # the GPU that it was captured on
+    clusters: tuple[int, ...]  # its active clusters of each size, from 2
     key: str  # JSON
 
 
@@ -36,6 +37,7 @@ def read_captured(node: Node) -> Captured:
             keys["script"].text if "script" in keys else "",
             tuple(map(_count, keys["changed"].as_list())),
             {name: _count(item) for name, item in keys["device"].as_mapping(FACTS).items()},
+            tuple(map(_count, keys["active_clusters"].as_list())),
             keys["key"].text,
         )
         if is_hexadecimal(captured.trace, 64) and "target" in dict(json.loads(captured.key)):

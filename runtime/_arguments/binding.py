@@ -12,7 +12,7 @@ from . import torch_tensors
 from .frameworks import Framework, framework_of, hides_its_stream, read_array, stream_handle
 from .tensor import Tensor, Value, borrowed_tensor, device_ordinal, unwrap_handle
 
-_OPTIONS = ("pdl", "order_streams")
+_OPTIONS = ("pdl", "order_streams", "check_gradients")
 
 
 class UnreadableArgument(CallError):
@@ -61,7 +61,9 @@ class Call:
         self.values: dict[str, Value] = {}  # by leaf, in the interface's order
         self.device: Any = device_ordinal(kwargs.get("device"))
         options = self._read_options(kwargs.get("options"))
-        self.pdl, self.order_streams = (options.get(name, True) for name in _OPTIONS)
+        self.pdl, self.order_streams, self._check_gradients = (
+            options.get(x, True) for x in _OPTIONS
+        )
         self.given_stream = kwargs.get("stream")
         self.arrays: dict[str, Array] = {}
         self.deferred: list[str] = []
@@ -168,7 +170,7 @@ class Call:
 
     def refuse_gradients(self) -> None:
         for leaf, (tensor, kind) in self._torch_tensors().items():
-            if torch_tensors.needs_gradient(tensor):
+            if self._check_gradients and torch_tensors.needs_gradient(tensor):
                 raise self._unreadable(leaf, kind, Refusal(torch_tensors.GRADIENT_REFUSAL))
 
     def mark_written(self) -> None:

@@ -18,6 +18,7 @@ class Guards(NamedTuple):
     anchor: tuple[str, ...]  # a module, and the way from its folder to the spec's
     files: dict[str, str]  # the answers to questions about files
     device: dict[str, int]
+    clusters: tuple[tuple[int, ...], ...]  # each a size, and how many of those are active at once
 
 
 def _any_text(data: Any) -> str:
@@ -45,4 +46,5 @@ read_guards = schema.record(
     anchor=schema.list_of(_any_text, 2, 2),
     files=_texts,
     device=schema.mapping_of(schema.integer(), schema.one_of(FACTS)),
+    clusters=schema.list_of(schema.list_of(schema.integer(), 2, 2), 16),
 )

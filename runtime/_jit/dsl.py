@@ -156,6 +156,7 @@ Pointer, FakeStream = cute.runtime._Pointer, cute.runtime._FakeStream
 PYTHON_NUMBERS = {bool: cutlass.Boolean, int: cutlass.Int32, float: cutlass.Float32}
 # The attributes that the DSL keeps on a function for its own use.
 FUNCTION_NOTES = ("_dsl_", "_decorator_", "_preprocess", "_original_code", "__pyir", "set_name_")
+INTERCEPTED = ("CompileCallable._compile", "BaseDSL._func")
 _FILE_OPTIONS = ("KeepCUBIN", "KeepPTX", "KeepSASS", "DumpDir")
 _BUILDERS_OPTIONS = (*_FILE_OPTIONS, "GPUArch", "EnableTVMFFI")
 _SIZE = re.compile(r"\?(?:\{(?:i(\d+))? ?(?:div=(\d+))?\})?")
@@ -320,3 +321,9 @@ def address_of(pointer: Any) -> int:
 def is_cluster_probe(owner: Any) -> bool:
     """HardwareInfo compiles an empty kernel, to ask the driver how many of its clusters fit."""
     return type(owner).__module__ == "cutlass.utils.hardware_info"
+
+
+def hardware_info(ordinal: int) -> Any:
+    from cutlass.utils import HardwareInfo
+
+    return HardwareInfo(ordinal)

@@ -17,7 +17,9 @@ from collections.abc import Collection
 from typing import Any
 
 from . import dsl
+from .memo import Memo
 from .references import (
+    MAIN,
     MISSING,
     OWN_FOLDERS,
     attributes_of,
@@ -39,6 +41,10 @@ _PLAIN = frozenset((type(None), bool, int, float, complex, str, bytes, range, ty
 # No kernel depends on the state of these.
 _INERT = (logging.Logger, type(threading.Lock()), type(threading.RLock()))
 _BY_REPR = (re.Pattern, pathlib.PurePath, slice, typing.TypeVar, typing.ForwardRef)
+_UNCHANGING = (
+    *(tuple, frozenset, property, functools.cached_property, types.MethodType, *_INERT, *_BY_REPR),
+    *(types.BuiltinFunctionType, types.MemberDescriptorType, types.GetSetDescriptorType),
+)
 _CACHED = type(functools.cache(len))
 _FRAMEWORKS = ("cuda", "numpy", "torch", "triton", "tvm_ffi", "typing_extensions")
 # The methods that Python generates for a dataclass or a named tuple.
@@ -61,16 +67,31 @@ def shortened(text: str) -> str:
     return f"{ascii(text[:40])[1:-1]}... ({digest[:32]})"
 
 
+def label_of(module: object, main: str) -> str:
+    """`main` is the name that the application's script has in this process."""
+    return MAIN if module == main else module_label(str(module))
+
+
+def origin_of(function: Any, main: str = MAIN) -> str:
+    code = dsl.written_code(function)
+    if code.co_filename.startswith(OWN_FOLDERS):
+        return OURS
+    module = label_of(function.__globals__.get("__name__"), main)
+    line = "" if is_foundation(module) else f":{code.co_firstlineno}"
+    return f"{module}.{code.co_qualname}{line}"
+
+
 class Fingerprints:
     def __init__(self, names: Collection[str], main: str) -> None:
-        """`names` are those that the traced code uses. `main` is the script's module here."""
+        """`names` are those that the traced code uses."""
         self._names = names
         self._main = main
         self._open: list[int] = []
         self.met: list[Any] = []  # the modules and importable classes that were named
+        self.memo = Memo()  # of the question that is being answered
 
     def label(self, module: object) -> str:
-        return "__main__" if module == self._main else module_label(str(module))
+        return label_of(module, self._main)
 
     def members(self, owner: Any) -> dict[str, Any]:
         """Those of a module or a class that the traced code can have reached."""
@@ -102,25 +123,19 @@ class Fingerprints:
     def _named(self, values: Any) -> str:
         return ", ".join(f"{self.of(key)}: {self.of(item)}" for key, item in list(values.items()))
 
-    def origin(self, function: Any) -> str:
-        code = dsl.written_code(function)
-        if code.co_filename.startswith(OWN_FOLDERS):
-            return OURS
-        module = self.label(function.__globals__.get("__name__"))
-        line = "" if is_foundation(module) else f":{code.co_firstlineno}"
-        return f"{module}.{code.co_qualname}{line}"
-
     def _function(self, function: Any) -> str:
         if dsl.is_decorator_wrapper(function):
             return f"@{dsl.decorator_of(function)} {self.of(function.__wrapped__)}"
-        origin, module = self.origin(function), str(function.__globals__.get("__name__"))
+        origin, module = origin_of(function, self._main), str(function.__globals__.get("__name__"))
         if is_generated(function):
             if function.__name__ in _OF_RECORDS:
                 return f"{function.__name__}({self._all(function.__defaults__ or ())})"
+            self.memo.is_volatile = True
             origin = f"{code_text(function.__code__)} {self._named(globals_named_by(function))}"
         elif origin == OURS or is_dsl(module) or is_foundation(module):
             inner = vars(function).get("__wrapped__")
             return f"{origin} of {self.of(inner)}" if inner and origin != OURS else origin
+        self._watch(function)
         parts = [origin]
         if function.__defaults__:
             parts.append(self._all(function.__defaults__))
@@ -128,18 +143,29 @@ class Fingerprints:
             parts.append(self._named(function.__kwdefaults__))
         if function.__closure__:
             parts.append(self._named(closure_of(function)))
-        if vars(function):
-            named = {k: v for k, v in attributes_of(function).items() if k in self._names}
+        if attributes := attributes_of(function):
+            self.memo.is_volatile = True  # Which of them count depends on the trace.
+            named = {k: v for k, v in attributes.items() if k in self._names}
             parts += [self._named(named)] if named else []
         if dsl.decorator_of(function):  # Its annotations decide how it is traced.
             parts.append(self._named(function.__annotations__))
         return " ".join(parts)
+
+    def _watch(self, function: Any) -> None:
+        memo = self.memo
+        for name in ("__code__", "__defaults__", "__kwdefaults__", "__annotations__"):
+            if type(part := memo.read(getattr, function, name)) is dict and part:
+                memo.read_items(part)
+        for cell in function.__closure__ or ():
+            memo.read(getattr, cell, "cell_contents", None)
+        memo.read(len, vars(function))
 
     def _class(self, cls: type) -> str:
         module = self.label(cls.__module__)
         if is_foundation(module) or is_dsl(module) or reference_to(cls):
             self.met.append(cls)
             return f"{module}.{cls.__qualname__}"
+        self.memo.is_volatile = True
         annotations = self._named(vars(cls).get("__annotations__", {}))
         inside = f"{self._all(cls.__bases__)}; {self._named(self.members(cls))}; {annotations}"
         return f"class {cls.__name__}({inside})"
@@ -162,6 +188,8 @@ class Fingerprints:
             return f"{kind.__name__} {self.of(value.__wrapped__)}"
         if isinstance(value, enum.Enum):
             return f"{self.of(kind)}.{value.name}={self.of(value.value)}"
+        if not isinstance(value, _UNCHANGING):
+            self.memo.is_volatile = True
         if isinstance(value, tuple | list | collections.deque):
             return f"{self.of(kind)}({self._all(value)})"
         if isinstance(value, dict | types.MappingProxyType):

@@ -18,7 +18,7 @@ from . import dsl
 from .key import Key, Leaf, dtype_name, is_torch_tensor
 
 _FORWARDED = {"VAR_POSITIONAL": "*{0}", "KEYWORD_ONLY": "{0}={0}"}
-_UNORDERED = {"order_streams": False}
+_AS_THE_DSL = {"order_streams": False, "check_gradients": False}
 # The names that the entry's parameters could hide end in two underscores.
 _SOURCE = """
 def call{parameters}:
@@ -27,7 +27,7 @@ def call{parameters}:
             raise Refused__("a parameter that was compiled as None is given a value")
         if is_plain__:
             try:
-                return kernel__({values}{stream})
+                return kernel__({values}{stream}options=options__)
             except Refused__:
                 pass
         return convert__(({values}), {given_stream})
@@ -42,7 +42,7 @@ def _number(value: Any) -> Any:
 
 
 def _plain(leaf: Leaf, value: Any) -> Any:
-    """A tensor or a pointer in a form that the launcher reads, and that autograd does not know."""
+    """A tensor or a pointer in a form that the launcher reads."""
     kind = type(value)
     if kind is dsl.Tensor:
         dtype = DTYPES[dtype_name(value.element_type)]
@@ -56,7 +56,7 @@ def _plain(leaf: Leaf, value: Any) -> Any:
     if leaf.dtype[:2] == "f8" and not value.is_floating_point() and value.element_size() == 1:
         # The DSL lets a program give a tensor of bytes another element type.
         return Tensor(value.data_ptr(), leaf.dtype, value.shape, value.stride(), value.device)
-    return value.detach() if value.requires_grad else value
+    return value
 
 
 def _environment_stream(values: Sequence[Any]) -> int:
@@ -69,8 +69,11 @@ def _environment_stream(values: Sequence[Any]) -> int:
     return int(tvm_ffi.get_raw_stream(tvm_ffi.device("cuda", find_context(None).ordinal)) or 0)
 
 
-def _source(key: Key, passed: Sequence[Leaf]) -> str:
+def _source(key: Key, passed: Sequence[Leaf], has_workspace: bool) -> str:
     bare = [p.replace(annotation=p.empty, default=p.empty) for p in key.parameters]
+    if has_workspace:  # The DSL's callers pass one last. Our launcher brings its own.
+        bare.append(inspect.Parameter("workspaces__", inspect.Parameter.VAR_POSITIONAL))
+        bare.sort(key=lambda parameter: parameter.kind)
     forwarded = (_FORWARDED.get(p.kind.name, "{0}").format(p.name) for p in bare)
     number = "({0} if type__({0}) in numbers__ else number__({0}))"
     values = ((number if x.kind == "scalar" else "{0}").format(x.path) + ", " for x in passed)
@@ -81,7 +84,7 @@ def _source(key: Key, passed: Sequence[Leaf]) -> str:
         parameters=inspect.Signature(bare),
         extras=" or ".join(nones) or "False",
         values="".join(values),
-        stream="" if key.uses_current_stream else f"stream={stream}, options=unordered__",
+        stream="" if key.uses_current_stream else f"stream={stream}, ",
         given_stream="None" if key.uses_current_stream else stream,
         forwarded=", ".join(forwarded),
     )
@@ -96,7 +99,9 @@ def _stream(stream: Any) -> int:
     return stream_handle(stream.value or 0 if type(stream).__name__ == "c_void_p" else stream)
 
 
-def launching_function(key: Key, kernel: Kernel, real: Callable[[Exception], Any]) -> Any:
+def launching_function(
+    key: Key, kernel: Kernel, variant: StoredVariant, real: Callable[[Exception], Any]
+) -> Any:
     """`real` gives the DSL's own function, for a call that the kernel refuses."""
     passed = [leaf for leaf in key.leaves if leaf.kind not in ("stream", "none")]
 
@@ -104,7 +109,7 @@ def launching_function(key: Key, kernel: Kernel, real: Callable[[Exception], Any
         plain = list(map(_plain, passed, values))
         if stream is None and not any(map(is_torch_tensor, plain)):
             stream = _environment_stream(values)
-        kernel(*plain, stream=stream, options=_UNORDERED)
+        kernel(*plain, stream=stream, options=_AS_THE_DSL)
         names["is_plain__"] = False  # A refusal is slow, and this caller would meet it again.
 
     names: dict[str, Any] = {
@@ -117,9 +122,10 @@ def launching_function(key: Key, kernel: Kernel, real: Callable[[Exception], Any
         "numbers__": frozenset(dsl.PYTHON_NUMBERS),
         "number__": _number,
         "stream__": _stream,
-        "unordered__": _UNORDERED,
+        "options__": _AS_THE_DSL,
     }
-    exec(_compiled(_source(key, passed), "<cubinet replay>"), names)
+    has_workspace = any(function.workspace for function in variant.plan.functions)
+    exec(_compiled(_source(key, passed, has_workspace), "<cubinet replay>"), names)
     call, given = names["call"], [p for p in key.parameters if p.default is not p.empty]
     call.__defaults__ = tuple(p.default for p in given if p.kind is not p.KEYWORD_ONLY)
     call.__kwdefaults__ = {p.name: p.default for p in given if p.kind is p.KEYWORD_ONLY}
@@ -136,7 +142,7 @@ class Replayed(functools.partial):  # type: ignore[type-arg]
     def of(
         cls, key: Key, kernel: Kernel, variant: StoredVariant, real: Callable[[Exception], Any]
     ) -> "Replayed":
-        function = cls(launching_function(key, kernel, real))
+        function = cls(launching_function(key, kernel, variant, real))
         function._variant, function._real = variant, real
         return function
 

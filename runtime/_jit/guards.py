@@ -13,29 +13,23 @@ from . import dsl
 from .fingerprints import ABSENT, OURS, Fingerprints, is_foundation, shortened
 from .hashes import Hashes
 from .inputs import Record, Surroundings, subject
+from .memo import Memo
+from .patches import UNPATCHED, additions, home_of, patch_questions, patches
 from .places import Places
-from .references import (
-    MAIN,
-    MISSING,
-    OWN_FOLDERS,
-    file_of,
-    is_dsl,
-    look_up,
-    reference_to,
-)
+from .references import MAIN, MISSING, file_of, is_dsl, members_at, reference_to
 from .values import Undescribable, digest_of
 
 _SUBJECTS = {
     "source": "the source of {}",
     "value": "{}",
     "members": "the members of {}",
-    "patch": "the DSL's function {}",
-    "added": "the methods added to {}",
+    "patch": "the DSL's functions in {}",
+    "added": "the methods added to the DSL's classes",
     "variable": "${}",
     "default": "${}",
 }
 _hashes = Hashes()
-_functions: dict[str, tuple[Any, str, Any, str]] = {}  # by question: where, what, and the answer
+_memos: dict[str, Memo] = {}  # by question
 _started = time.time()
 
 
@@ -45,33 +39,42 @@ class State:
     def __init__(self, names: Collection[str], main: str = MAIN) -> None:
         self._main = main
         self._prints = Fingerprints(frozenset(names), main)
-        self.origin = self._prints.origin
 
-    def _module(self, label: str) -> str:
-        name = self._main if label == MAIN else label
-        if name not in sys.modules:
-            importlib.import_module(name)  # The trace would have.
-        return name
-
-    def _find(self, place: str) -> Any:
+    def _find(self, place: str, memo: Memo) -> Any:
         label, _, path = place.partition(":")
-        module = self._module(label)
+        module = self._main if label == MAIN else label
+        if module not in sys.modules:
+            importlib.import_module(module)  # The trace would have.
         if not path:
-            return sys.modules[module]
+            return memo.read(sys.modules.get, module)
         parent, _, name = path.rpartition(".")
-        owner = look_up(module, parent) if parent else sys.modules[module]
-        return getattr(owner, "__dict__", {}).get(name, MISSING)
+        return memo.read(members_at(f"{module}:{parent}", memo).get, name, MISSING)
+
+    def recall(self, question: str) -> str:
+        """Hits ask much the same questions, and a first call waits for the answers."""
+        memo = _memos.get(question)
+        if memo is None or not memo.holds():
+            answer = self.answer(question)
+            memo = self._prints.memo
+            memo.answer = answer
+            if not memo.is_volatile:
+                _memos[question] = memo
+        return memo.answer
 
     def answer(self, question: str) -> str:
         kind, _, place = question.partition(" ")
+        memo = self._prints.memo = Memo()
+        memo.is_volatile = kind in ("variable", "default", "source", "members")
         if kind in ("variable", "default"):  # A hash, since it may be a secret.
             return digest_of(os.environ[place])[:32] if place in os.environ else ABSENT
         if kind == "added":
-            members = getattr(look_up(*place.split(":")), "__dict__", {})
-            return " ".join(sorted(k for k, v in members.items() if _is_added(v))) or ABSENT
+            return additions(place, memo)
+        if kind == "patch":
+            return patches(place, memo, self._main)
         try:
-            found = self._find(place)
+            found = self._find(place, memo)
         except ImportError:
+            memo.is_volatile = True
             return ABSENT
         if kind == "value":
             return shortened(self._prints.of(found))
@@ -79,9 +82,6 @@ class State:
             path = file_of(found.__name__)
             is_edited = os.path.isfile(path) and _started < os.stat(path).st_mtime <= time.time()
             return "edited since the program started" if is_edited else _hashes.of(path)
-        if kind == "patch":
-            function = _function_in(found)
-            return self._prints.origin(function) if function else ABSENT
         if kind == "submodule":  # Whether it has been imported yet does not matter.
             name = place.replace(":", ".")
             return "itself" if found in (MISSING, sys.modules.get(name)) else "another object"
@@ -97,9 +97,12 @@ class State:
     def explore(self, questions: Collection[str]) -> dict[str, str]:
         """The answers to these, and to all that they lead to through modules and classes."""
         answers: dict[str, str] = {}
-        pending, seen = list(questions), set()
+        pending, seen, functions = list(questions), set(), set()
         while pending:
             if (question := pending.pop()) in answers:
+                continue
+            if question.startswith("function "):
+                functions.add(question.partition(" ")[2])
                 continue
             try:
                 answers[question] = self.answer(question)
@@ -109,6 +112,7 @@ class State:
                 if id(owner := self._prints.met.pop()) not in seen:
                     seen.add(id(owner))
                     pending += self._questions_about(owner)
+        answers |= {question: self.answer(question) for question in patch_questions(functions)}
         return dict(sorted(answers.items()))
 
     def _questions_about(self, owner: Any) -> Iterator[str]:
@@ -126,65 +130,15 @@ class State:
             if is_module and member.__name__ == f"{owner.__name__}.{name}":
                 self._prints.met.append(member)
                 yield f"submodule {start}{name}"
-            elif is_dsl(module) and _is_dsl_function(member):
-                yield f"patch {start}{name}"
+            elif is_dsl(module) and type(member) is types.FunctionType and is_dsl(home_of(member)):
+                yield f"function {start}{name}"
             elif not is_dsl(module) or callable(member) or is_module or type(member) is int:
                 yield f"value {start}{name}"
 
 
-def _function_in(member: Any) -> Any:
-    if type(member) in (staticmethod, classmethod, property):
-        member = member.fget if type(member) is property else member.__func__
-    return member if type(member) is types.FunctionType else None
-
-
-def _is_added(member: Any) -> bool:
-    if type(member) is not types.FunctionType:
-        return False
-    module = str(member.__globals__.get("__name__"))
-    if is_dsl(module) or is_foundation(module):
-        return False
-    return not member.__code__.co_filename.startswith(OWN_FOLDERS)
-
-
-def _is_dsl_function(member: Any) -> bool:
-    return type(member) is types.FunctionType and is_dsl(str(member.__globals__.get("__name__")))
-
-
-def dsl_functions() -> Iterator[tuple[str, Any]]:
-    """Each function and method of the DSL's modules, by its place."""
-    for label, module in list(sys.modules.items()):
-        if not is_dsl(label) or ".dialects." in label:
-            continue
-        for name, member in list(getattr(module, "__dict__", {}).items()):
-            if type(member) is types.FunctionType:
-                yield f"{label}:{name}", member
-            elif issubclass(type(member), type) and member.__module__ == label:
-                for inner, method in list(vars(member).items()):
-                    if function := _function_in(method):
-                        yield f"{label}:{name}.{inner}", function
-
-
 def _subject(question: str) -> str:
     kind, _, place = question.partition(" ")
-    return _SUBJECTS.get(kind, "{}").format(place.replace(":", "."))
-
-
-def _is_unpatched(state: State, question: str, expected: str) -> bool:
-    """A quick yes, for the hundreds of the DSL's functions that every trace runs."""
-    if known := _functions.get(question):
-        members, name, function, answer = known
-        if members.get(name) is function:
-            return answer == expected
-    module, _, path = question.partition(" ")[2].partition(":")
-    if module not in sys.modules:  # Nothing has patched what nothing has imported.
-        return is_dsl(expected)
-    parent, _, name = path.rpartition(".")
-    members = getattr(look_up(module, parent) if parent else sys.modules[module], "__dict__", {})
-    function = _function_in(members.get(name))
-    answer = state.origin(function) if function else ABSENT
-    _functions[question] = members, name, members.get(name), answer
-    return answer == expected
+    return _SUBJECTS.get(kind, "{}").format(place.split()[0].replace(":", ".").rstrip("."))
 
 
 def changes(guards: Guards) -> Iterator[str]:
@@ -197,14 +151,14 @@ def changes(guards: Guards) -> Iterator[str]:
         return
     state = State(guards.names)
     for question, expected in guards.answers.items():
-        if question[0] == "p" and _is_unpatched(state, question, expected):
-            continue
         try:
-            found = state.answer(question)
+            found = state.recall(question)
         except Undescribable as problem:
             found = str(problem)
+        if found == expected or (found == UNPATCHED and expected.startswith(UNPATCHED)):
+            continue
         # A `default` is a variable that the builder sets to what a library would find by itself.
-        if found not in (expected, OURS) and not (found == ABSENT and question[:7] == "default"):
+        if found != OURS and not (found == ABSENT and question[:7] == "default"):
             if question.startswith(("source", "variable", "default")):
                 yield f"{_subject(question)} has changed"
             else:

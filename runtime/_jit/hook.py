@@ -50,7 +50,7 @@ class _Skipped:
             raise ReplayError(f"{name} needs the DSL, which --strict forbids: {need}.")
         with dsl.trace_hashes(function) as hashes:
             compiled = self._real(owner, function, *args, **kwargs, options=options)
-        if hashes != [self._hit.guards.trace]:
+        if hashes[-1:] != [self._hit.guards.trace]:
             raise ReplayError(
                 f"{name} needs the DSL ({need}), but what its trace reads has changed since "
                 "`cute.compile` was called. Run without replay."
@@ -103,7 +103,9 @@ class Hook:
         bound = inspect.signature(function).bind(*args, **kwargs)
         bound.apply_defaults()
         passed = inspect.BoundArguments(inspect.Signature(key.parameters), bound.arguments)
-        return launching_function(key, hit.kernel, refused)(*passed.args, **passed.kwargs)
+        return launching_function(key, hit.kernel, hit.variant, refused)(
+            *passed.args, **passed.kwargs
+        )
 
     def _key(self, request: Compile) -> Key:
         """After any skipped trace whose changes to these objects this one would have seen."""
@@ -163,7 +165,7 @@ class Hook:
             return None, (key, hit)
         with dsl.trace_hashes(request.function) as hashes:
             result = run()
-        if hashes != [hit.guards.trace]:
+        if hashes[-1:] != [hit.guards.trace]:
             raise ReplayError(
                 f"{call_site()}: {hit.kernel.name} passed its guards, but expected the trace "
                 f"{hit.guards.trace[:12]} and found {' '.join(h[:12] for h in hashes)}. The kernel "

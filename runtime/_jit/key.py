@@ -91,7 +91,7 @@ class Key:
         )
         given = dict(bound.arguments)
         owner = given.pop(first) if (first := next(iter(given), "")) in ("self", "cls") else None
-        is_probe = dsl.is_cluster_probe(owner)
+        self.is_probe = is_probe = dsl.is_cluster_probe(owner)
         if options.unspellable or (options.keeps_files and not is_probe):
             names = ", ".join(options.unspellable) or "that write files"
             raise Undescribable(f"a spec cannot have the options {names}")

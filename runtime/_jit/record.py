@@ -15,10 +15,11 @@ from typing import Any
 from .._cuda.contexts import find_context
 from .._errors import Error
 from .._formats.device import FACTS
+from .._formats.interpreter import MAX_CLUSTER
 from . import dsl
 from .fingerprints import is_foundation
-from .guards import dsl_functions
 from .key import KEY_DIGITS, Key
+from .patches import dsl_functions, home_of, is_foreign
 from .places import is_installed
 from .references import (
     MAIN,
@@ -69,6 +70,17 @@ def _cuda_has_started() -> bool:
     return not library.cuCtxGetCurrent(ctypes.byref(ctypes.c_void_p()))
 
 
+def _active_clusters() -> list[int]:
+    """For each size from 2. A library may cache these, so a trace does not show which it needs."""
+    counts: list[int] = []
+    # The DSL raises RuntimeError for a size that this GPU does not have.
+    with contextlib.suppress(RuntimeError):
+        info = dsl.hardware_info(find_context(None).ordinal)
+        for size in range(2, MAX_CLUSTER + 1):
+            counts.append(int(info.get_max_active_clusters(size)))
+    return counts
+
+
 def _parts(value: Any) -> list[Any]:
     """What an object holds directly."""
     if isinstance(value, list | set):
@@ -90,14 +102,8 @@ def _holds_distributions(folder: str) -> bool:
 
 def _patching_modules() -> list[str]:
     """Those whose import changes the DSL, so that the builder must import them too."""
-    homes = (function.__globals__ for _, function in dsl_functions())
-    names = {module_label(str(home.get("__name__"))) for home in homes}
-    foreign = (name for name in names if not is_dsl(name) and not is_foundation(name))
-    return sorted(
-        name
-        for name in foreign
-        if name != MAIN and file_of(name) and not file_of(name).startswith(OWN_FOLDERS)
-    )
+    homes = {module_label(home_of(each)) for _, each in dsl_functions() if is_foreign(each)}
+    return sorted(name for name in homes if name != MAIN and file_of(name))
 
 
 class Recorder:
@@ -206,5 +212,6 @@ class Recorder:
             "files": {m: path for m in modules if (path := self._file_to_name(m))},
             "sources": {name: self._source_of(c) for name, c in key.values.generated.items()},
             "env": {name: os.environ[name] for name in sorted(names) if not _SECRET.search(name)},
-            "device": device_facts() if _cuda_has_started() else {},
+            "device": (facts := device_facts() if _cuda_has_started() else {}),
+            "clusters": _active_clusters() if facts and not key.is_probe else [],
         }

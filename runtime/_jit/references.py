@@ -7,6 +7,7 @@ from types import CodeType, FunctionType
 from typing import Any
 
 from . import dsl
+from .memo import Memo
 from .places import is_python
 
 MAIN = "__main__"
@@ -41,6 +42,15 @@ def look_up(module: str, qualified: str) -> Any:
     for name in qualified.split("."):
         found = getattr(found, "__dict__", {}).get(name, MISSING)
     return found.__func__ if type(found) in (staticmethod, classmethod) else found
+
+
+def members_at(place: str, memo: Memo) -> Any:
+    """The namespace of `module:Class`, or of `module:`. It is empty if there is none."""
+    module, _, path = place.partition(":")
+    members = getattr(memo.read(sys.modules.get, module), "__dict__", {})
+    for name in path.split(".") if path else ():
+        members = getattr(memo.read(members.get, name), "__dict__", {})
+    return members
 
 
 @functools.cache

@@ -6,6 +6,7 @@ from collections.abc import Iterator
 from typing import Any, NamedTuple
 
 from .._bundle import load
+from .._cuda.contexts import find_context
 from .._errors import Error
 from .._formats.family import StoredVariant
 from .._formats.guards import Guards, read_guards
@@ -86,6 +87,9 @@ class Answers:
             for fact, value in hit.guards.device.items()
             if facts.get(fact) != value
         ]
+        for size, assumed in () if found else hit.guards.clusters:
+            if (count := find_context(None).active_clusters(hit.variant, size)) != assumed:
+                found.append(f"active clusters of size {size}: expected {assumed}, found {count}")
         if found:
             raise Miss(f"{name} has the same arguments, but:\n  " + "\n  ".join(found))
         return hit

@@ -4,7 +4,8 @@
 
 static PyObject *tensor_type, *stream_handle;
 static PyObject *number_types; /* maps each of NumPy's that Python has met to int or float */
-static PyObject *name_stream, *name_device, *name_options, *name_pdl, *name_order, *name_packed;
+static PyObject *name_stream, *name_device, *name_options, *name_packed;
+static PyObject *name_pdl, *name_order, *name_gradients;
 
 int arguments_init(void) {
   name_stream = PyUnicode_InternFromString("stream");
@@ -12,6 +13,7 @@ int arguments_init(void) {
   name_options = PyUnicode_InternFromString("options");
   name_pdl = PyUnicode_InternFromString("pdl");
   name_order = PyUnicode_InternFromString("order_streams");
+  name_gradients = PyUnicode_InternFromString("check_gradients");
   number_types = PyDict_New();
   name_packed = PyUnicode_InternFromString("_packed");
   return PyErr_Occurred() ? -1 : 0;
@@ -72,7 +74,7 @@ static bool read_leaf(const Argument *argument, PyObject *object, Value *value, 
   if (!argument->takes_tensor) return read_registered_number(object, value);
   ArrayType *array_type = find_array_type(type);
   if (array_type) {
-    if (!read_array(array_type, object, value)) return false;
+    if (!read_array(array_type, object, call->check_gradients, value)) return false;
     call->arrays[call->array_count++] = (Array){Py_NewRef(object), array_type, argument->written};
   } else if ((PyObject *)type != tensor_type) {
     return argument->takes_number && read_registered_number(object, value);
@@ -127,8 +129,12 @@ static bool read_device_and_options(const Reserved *reserved, Call *call) {
     if (!PyDict_CheckExact(reserved->options)) return false;
     PyObject *name, *value;
     for (Py_ssize_t position = 0; PyDict_Next(reserved->options, &position, &name, &value);) {
-      if (!PyBool_Check(value) || (name != name_pdl && name != name_order)) return false;
-      *(name == name_pdl ? &call->pdl : &call->order_streams) &= value == Py_True;
+      bool *option = name == name_pdl         ? &call->pdl
+                     : name == name_order     ? &call->order_streams
+                     : name == name_gradients ? &call->check_gradients
+                                              : NULL;
+      if (!option || !PyBool_Check(value)) return false;
+      *option &= value == Py_True;
     }
   }
   return true;
@@ -173,7 +179,7 @@ bool read_call(const Interface *interface, PyObject *const *args, Py_ssize_t cou
   }
 
   call->device = NO_DEVICE;
-  call->order_streams = true;
+  call->order_streams = call->check_gradients = true;
   if (names && !read_device_and_options(&reserved, call)) return false;
   Value *value = call->values;
   for (int i = 0; i < interface->count; i++) {

@@ -226,12 +226,13 @@ static bool needs_no_gradient(const ArrayType *type, PyObject *array, TorchTenso
   return requires_grad == Py_False || decline();
 }
 
-bool read_array(ArrayType *type, PyObject *array, Value *value) {
+bool read_array(ArrayType *type, PyObject *array, bool check_gradients, Value *value) {
   if (!type->tensor_offset)
     return call_with(type->vet, array) ? read_by_dlpack(type, array, value) : decline();
   const TorchTensor tensor = torch_tensor(type, array);
   return *tensor && read_torch(type, array, tensor, value) &&
-         fits_storage(&type->get, tensor, value) && needs_no_gradient(type, array, tensor);
+         fits_storage(&type->get, tensor, value) &&
+         (!check_gradients || needs_no_gradient(type, array, tensor));
 }
 
 bool mark_written(const ArrayType *type, PyObject *array) {

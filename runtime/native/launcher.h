@@ -128,7 +128,7 @@ typedef struct {
   int64_t device;
   void *stream;
   PyObject *given_stream;
-  bool pdl, order_streams;
+  bool pdl, order_streams, check_gradients;
   bool crosses_streams; /* whether an array's data may come from another stream */
   int array_count;
   Value values[MAX_LEAVES];
@@ -157,7 +157,7 @@ PyObject *register_array_type(PyObject *module, PyObject *args);
 ArrayType *find_array_type(PyTypeObject *);
 bool same_framework(const ArrayType *, const ArrayType *);
 bool current_stream(const ArrayType *, int64_t device, void **stream);
-bool read_array(ArrayType *, PyObject *array, Value *);
+bool read_array(ArrayType *, PyObject *array, bool check_gradients, Value *);
 bool mark_written(const ArrayType *, PyObject *array); /* False sets an exception. */
 
 /* ---- candidate.c: a variant in one context, as lowering.py packs it ----

@@ -147,7 +147,9 @@ def name_of(case):
 
 def bits(results):
     tensors = [x for x in (results if isinstance(results, tuple) else [results]) if x is not None]
-    data = (x.detach().flatten().contiguous().view(torch.uint8).cpu().numpy().tobytes() for x in tensors)
+    data = (
+        x.detach().flatten().contiguous().view(torch.uint8).cpu().numpy().tobytes() for x in tensors
+    )
     return hashlib.sha256(b"".join(data)).hexdigest()
 
 

@@ -11,9 +11,8 @@ import os
 import re
 import sys
 import types
-import warnings
 from collections.abc import Iterator, Sequence
-from multiprocessing.connection import Connection, Pipe
+from multiprocessing.connection import Connection
 from typing import Any, TypeVar
 
 from runtime._formats.guards import Guards
@@ -42,6 +41,7 @@ from .._spec.jobs import Job
 from .._spec.values import Reference
 from .._workers.process import worker_environment
 from .flattening import Slot
+from .forking import copy_running
 from .objects import import_module_of
 
 Fact = TypeVar("Fact")
@@ -60,38 +60,20 @@ class Asked(dict[Fact, int]):
         return self.asked.setdefault(name, super().__getitem__(name))
 
 
-def _explore(names: list[str], main: str, questions: list[str]) -> dict[str, str] | str:
+def _explore(connection: Connection) -> None:
+    names, main, questions = json.loads(connection.recv_bytes())
     try:
-        return State(names, main).explore(questions)
+        answers: dict[str, str] | str = State(names, main).explore(questions)
     except Undescribable as problem:
-        return str(problem)
-
-
-@contextlib.contextmanager
-def _untouched_copy() -> Iterator[Connection]:
-    """A fork that answers for the time before the trace. Only the trace tells what to ask."""
-    ours, theirs = Pipe()
-    with warnings.catch_warnings(action="ignore", category=DeprecationWarning):
-        child = os.fork()
-    if not child:
-        try:
-            ours.close()
-            theirs.send_bytes(json.dumps(_explore(*json.loads(theirs.recv_bytes()))).encode())
-        finally:
-            os._exit(0)
-    theirs.close()
-    try:
-        yield ours
-    finally:
-        ours.close()
-        os.waitpid(child, 0)
+        answers = str(problem)
+    connection.send_bytes(json.dumps(answers).encode())
 
 
 class CapturedBuild:
-    """It needs a worker of its own: an earlier trace may have filled a library's caches."""
+    """Each needs a process in which nothing was traced, which could fill a library's caches."""
 
     def __init__(self, job: Job) -> None:
-        """Call it before the kernel's modules are imported."""
+        """Call it with a worker's first job, before the kernel's modules are imported."""
         assert job.captured
         self._job, self._captured = job, job.captured
         self.facts = Asked(job.captured.device | job.device)
@@ -105,8 +87,11 @@ class CapturedBuild:
         self._copy: Connection
 
     @contextlib.contextmanager
-    def prepared(self) -> Iterator[None]:
-        with _untouched_copy() as self._copy:
+    def prepared(self, job: Job) -> Iterator[None]:
+        """Keeps a copy that answers for the time before the trace, which tells what to ask."""
+        assert job.captured
+        self._job, self._captured = job, job.captured
+        with copy_running(_explore) as self._copy:
             yield
 
     @contextlib.contextmanager

@@ -1,11 +1,9 @@
 """A worker process. It builds jobs of one target and entry, one at a time, for its parent."""
 
 import contextlib
-import ctypes
 import gc
 import re
 import resource
-import signal
 import sys
 import time
 import traceback
@@ -24,13 +22,13 @@ from .._workers.outcome import Failure, Product, Reply
 from .annotations import evaluated_signature
 from .captured import CapturedBuild
 from .device_queries import DeviceAnswers, advice_for
+from .forking import die_with_parent, in_a_copy
 from .objects import import_module_of
 from .planning import make_plan
 from .top_level_names import TopLevelNames
 from .tracking import InputTracker
 from .variant import compile_variant
 
-_SET_PARENT_DEATH_SIGNAL = 1
 _MAX_GROWTH_KIB = 1 << 20
 _BUILDER = str(Path(__file__).parent.parent / "_")
 # When the entry's arguments are at fault, the DSL quotes the builder's call to it.
@@ -93,7 +91,7 @@ class _Worker:
     def _product(self, job: Job) -> Product:
         self._tracker.note_spec(job)
         captured, guards = self._captured, b""
-        with captured.prepared() if captured else contextlib.nullcontext():
+        with captured.prepared(job) if captured else contextlib.nullcontext():
             before = self._tracker.record() if captured else None
             with self._tracker.listening():
                 compiled = compile_variant(job, captured)
@@ -108,7 +106,9 @@ class _Worker:
 
     def build(self, job: Job) -> Reply:
         with self._names.left_to_kernels():
-            return self._build(job)
+            if not job.captured:
+                return self._build(job)
+            return in_a_copy(lambda: self._build(job))._replace(needs_restart=False)
 
     def _build(self, job: Job) -> Reply:
         if self._import_failure:
@@ -116,7 +116,7 @@ class _Worker:
         outcome: Product | Failure
         try:
             outcome = self._product(job)
-            needs_restart = self._tracker.has_grown(outcome.inputs) or bool(job.captured)
+            needs_restart = self._tracker.has_grown(outcome.inputs)
             self._hashes.save()
         except (Exception, SystemExit) as error:
             # A trace that was cut short leaves the DSL's state unknown.
@@ -127,7 +127,7 @@ class _Worker:
 
 
 def serve(descriptor: int, memo: str, started_ns: int, scratch: str) -> None:
-    ctypes.CDLL(None).prctl(_SET_PARENT_DEATH_SIGNAL, signal.SIGKILL)
+    die_with_parent()
     warnings.filterwarnings("ignore", "Skip auto `preferred_smem_carveout`")
     # Libraries cause many of these, which would bury the output that explains a failure.
     warnings.filterwarnings("ignore", r"cutlass\.\S+ is deprecated")

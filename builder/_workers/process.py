@@ -44,7 +44,9 @@ def worker_key(job: Job) -> Hashable:
     facts = (*job.device.items(), *job.active_clusters.items())
     settings = (tuple(job.env.items()), facts, job.inputs, job.import_roots)
     modules = frozenset(reference.module for reference in job.references)
-    return job.target, job.folder, job.kernel, settings, modules
+    # A captured variant is built in a copy of the process, so it leaves nothing for the next.
+    family = (*job.captured.device.items(), job.captured.clusters) if job.captured else job.kernel
+    return job.target, job.folder, family, settings, modules
 
 
 def worker_environment(job: Job, scratch: str, search: Sequence[str] = ()) -> dict[str, str]:

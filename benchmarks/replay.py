@@ -48,26 +48,27 @@ def disk_caches(folder):
 
 
 def print_table(reports):
+    """The first call of `compiled` is mostly torch.compile's own time."""
     names = [n for n in reports["replay"] if all("bits" in r.get(n, {}) for r in reports.values())]
-    print(f"{len(names)} cases: first call in ms / later call in µs, for {', '.join(reports)}")
-    for label, group in [*((name, [name]) for name in names), ("all", names)]:
-        sums = (
-            [sum(report[name][key] for name in group) for key in ("first", "later")]
-            for report in reports.values()
-        )
-        print(f"{label:34}", *(f"{first * 1e3:9.1f} /{later * 1e6:6.0f}" for first, later in sums))
+    names = [name for name in names if name != "compiled"]
+    print(f"{'ms for the first call':34}", *(f"{label:>9}" for label in reports))
+    for label, group in [*((name, [name]) for name in names), (f"all {len(names)}", names)]:
+        sums = [sum(report[name]["first"] for name in group) for report in reports.values()]
+        print(f"{label:34}", *(f"{seconds * 1e3:9.1f}" for seconds in sums))
+    cold, warm, ours = sums
+    print(f"replay / cold: 1/{cold / ours:.0f}; replay / warm: {ours / warm:.2f}")
 
 
 def main():
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("folder", type=Path, help="an empty one")
-    parser.add_argument("--parts", type=int, default=1)
+    parser.add_argument("--parts", type=int, default=1, help="processes to capture in")
     args = parser.parse_args()
     folder, parts = args.folder.absolute(), args.parts
     capture_and_build(folder, parts)
     caches = disk_caches(folder)
-    reports = {name: run_program(folder / name, parts, env=caches) for name in ("cold", "warm")}
-    print_table(reports | {"replay": run_program(folder / "replay", parts, strictly(folder))})
+    reports = {name: run_program(folder / name, 1, env=caches) for name in ("cold", "warm")}
+    print_table(reports | {"replay": run_program(folder / "replay", 1, strictly(folder))})
 
 
 if __name__ == "__main__":

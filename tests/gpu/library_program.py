@@ -115,7 +115,7 @@ def graph():
 
 
 def compiled():
-    function = torch.compile(lambda x: quack.softmax(x * 2), backend="aot_eager", fullgraph=True)
+    function = torch.compile(lambda x: quack.softmax(x * 2), fullgraph=True)
     return functools.partial(function, normal(64, 1024))
 
 
@@ -166,8 +166,7 @@ def measure(case):
     first_seconds, result = timed(run)
     digest = bits(result)
     repeats = all(bits(run()) == digest for _ in range(3))
-    later = sorted(timed(run)[0] for _ in range(51))[25]
-    return {"bits": digest, "repeats": repeats, "first": first_seconds, "later": later}
+    return {"bits": digest, "repeats": repeats, "first": first_seconds}
 
 
 def main():

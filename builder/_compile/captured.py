@@ -242,7 +242,7 @@ class CapturedBuild:
             facts = facts | {"sm_count": self.facts["sm_count"]}
         guards = Guards(
             *(digest_of(description), captured.trace, dsl.VERSION, problem, captured.key),
-            *(captured.changed, tuple(sorted(self._names)), answers),
+            *(captured.changed, " ".join(sorted(self._names)), answers),
             *(anchor if files else ("", ""), files, facts),
             tuple(sorted(self.clusters.asked.items())),
         )

@@ -13,7 +13,7 @@ class Guards(NamedTuple):
     problem: str  # if it can never be replayed: why
     description: str  # the JSON that the key is the hash of
     changed: tuple[int, ...]  # which of the description's objects the trace changes
-    names: tuple[str, ...]  # all that the traced code uses
+    names: str  # all that the traced code uses, with spaces between
     answers: dict[str, str]  # by question
     anchor: tuple[str, ...]  # a module, and the way from its folder to the spec's
     files: dict[str, str]  # the answers to questions about files
@@ -41,7 +41,7 @@ read_guards = schema.record(
     problem=_any_text,
     description=_any_text,
     changed=schema.list_of(schema.integer(), 1 << 20),
-    names=schema.list_of(_any_text, 1 << 20),
+    names=_any_text,
     answers=_texts,
     anchor=schema.list_of(_any_text, 2, 2),
     files=_texts,

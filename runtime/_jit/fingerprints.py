@@ -1,12 +1,14 @@
 """Spells out a value that a trace may have read: data by value, code by where it is defined."""
 
 import collections
+import contextlib
 import contextvars
 import enum
 import functools
 import hashlib
 import inspect
 import logging
+import marshal
 import pathlib
 import re
 import sys
@@ -45,13 +47,18 @@ _UNCHANGING = (
     *(tuple, frozenset, property, functools.cached_property, types.MethodType, *_INERT, *_BY_REPR),
     *(types.BuiltinFunctionType, types.MemberDescriptorType, types.GetSetDescriptorType),
 )
+_EMPTY_CELL = types.CellType()
 _CACHED = type(functools.cache(len))
-_FRAMEWORKS = ("cuda", "numpy", "torch", "triton", "tvm_ffi", "typing_extensions")
+_FRAMEWORKS = ("cuda", "numpy", "packaging", "torch", "triton", "tvm_ffi", "typing_extensions")
 # The methods that Python generates for a dataclass or a named tuple.
 _OF_RECORDS = frozenset(
     f"__{name}__" for name in "init new repr eq lt le gt ge hash setattr delattr".split()
 )
+_FUNCTION_PARTS = ["__code__", "__defaults__", "__kwdefaults__", "__annotations__"]
+# Other members of a dataclass or a named tuple say the same.
+_REDUNDANT = AUTOMATIC | {"__dataclass_fields__", "__dataclass_params__", "__match_args__"}
 _MAX_TEXT = 100
+_MAX_ITEMS_TO_SPELL = 4
 
 
 @functools.cache
@@ -65,6 +72,10 @@ def shortened(text: str) -> str:
         return text
     digest = hashlib.sha256(text.encode(errors="backslashreplace")).hexdigest()
     return f"{ascii(text[:40])[1:-1]}... ({digest[:32]})"
+
+
+def _contents(cell: types.CellType) -> object:
+    return MISSING if cell == _EMPTY_CELL else cell.cell_contents
 
 
 def label_of(module: object, main: str) -> str:
@@ -101,7 +112,7 @@ class Fingerprints:
         return {
             name: member
             for name, member in members.items()
-            if (name in names or name[:2] == "__") and name not in AUTOMATIC
+            if (name in names or name[:2] == "__") and name not in _REDUNDANT
         }
 
     def of(self, value: Any) -> str:
@@ -153,11 +164,11 @@ class Fingerprints:
 
     def _watch(self, function: Any) -> None:
         memo = self.memo
-        for name in ("__code__", "__defaults__", "__kwdefaults__", "__annotations__"):
-            if type(part := memo.read(getattr, function, name)) is dict and part:
+        for part in memo.read_each(function.__getattribute__, _FUNCTION_PARTS):
+            if type(part) is dict and part:
                 memo.read_items(part)
         for cell in function.__closure__ or ():
-            memo.read(getattr, cell, "cell_contents", None)
+            memo.read(_contents, cell)
         memo.read(len, vars(function))
 
     def _class(self, cls: type) -> str:
@@ -190,6 +201,10 @@ class Fingerprints:
             return f"{self.of(kind)}.{value.name}={self.of(value.value)}"
         if not isinstance(value, _UNCHANGING):
             self.memo.is_volatile = True
+        if kind in (list, dict) and len(value) > _MAX_ITEMS_TO_SPELL:
+            # For tables of plain data. Version 2 does not depend on which items are one object.
+            with contextlib.suppress(ValueError):
+                return f"{kind.__name__} {hashlib.sha256(marshal.dumps(value, 2)).hexdigest()}"
         if isinstance(value, tuple | list | collections.deque):
             return f"{self.of(kind)}({self._all(value)})"
         if isinstance(value, dict | types.MappingProxyType):

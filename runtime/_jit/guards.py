@@ -1,6 +1,8 @@
 """What a trace read besides its arguments, as questions that any process can answer again."""
 
 import importlib
+import inspect
+import operator
 import os
 import sys
 import time
@@ -11,7 +13,7 @@ from typing import Any
 from .._formats.guards import Guards
 from . import dsl
 from .fingerprints import ABSENT, OURS, Fingerprints, is_foundation, shortened
-from .hashes import Hashes
+from .hashes import Hashes, modified_ns
 from .inputs import Record, Surroundings, subject
 from .memo import Memo
 from .patches import UNPATCHED, additions, home_of, patch_questions, patches
@@ -23,14 +25,16 @@ _SUBJECTS = {
     "source": "the source of {}",
     "value": "{}",
     "members": "the members of {}",
+    "lineage": "the bases and fields of {}",
     "patch": "the DSL's functions in {}",
     "added": "the methods added to the DSL's classes",
     "variable": "${}",
     "default": "${}",
 }
+_bases_of = operator.attrgetter("__bases__")
 _hashes = Hashes()
 _memos: dict[str, Memo] = {}  # by question
-_started = time.time()
+_started = time.time_ns()
 
 
 class State:
@@ -48,7 +52,9 @@ class State:
         if not path:
             return memo.read(sys.modules.get, module)
         parent, _, name = path.rpartition(".")
-        return memo.read(members_at(f"{module}:{parent}", memo).get, name, MISSING)
+        members = members_at(f"{module}:{parent}", memo)
+        found = memo.read(members.get, name)
+        return MISSING if found is None and not memo.read(members.__contains__, name) else found
 
     def recall(self, question: str) -> str:
         """Hits ask much the same questions, and a first call waits for the answers."""
@@ -79,20 +85,23 @@ class State:
         if kind == "value":
             return shortened(self._prints.of(found))
         if kind == "source":
-            path = file_of(found.__name__)
-            is_edited = os.path.isfile(path) and _started < os.stat(path).st_mtime <= time.time()
-            return "edited since the program started" if is_edited else _hashes.of(path)
+            stamp, digest = _hashes.stamped(file_of(found.__name__))
+            is_edited = stamp and _started < modified_ns(stamp) <= time.time_ns()
+            return "edited since the program started" if is_edited else digest
         if kind == "submodule":  # Whether it has been imported yet does not matter.
             name = place.replace(":", ".")
             return "itself" if found in (MISSING, sys.modules.get(name)) else "another object"
-        if isinstance(found, types.ModuleType):
-            members = self._prints.members(found).items()
-            return shortened(" ".join(k for k, v in members if type(v) is not types.ModuleType))
-        if not isinstance(found, type):
+        if not isinstance(found, type) and not (kind == "members" and inspect.ismodule(found)):
             return ABSENT
-        bases = " ".join(map(self._prints.of, (*found.__bases__, type(found))))
-        fields = self._prints.of(vars(found).get("__annotations__") or None)
-        return shortened(f"{bases} {' '.join(sorted(self._prints.members(found)))} {fields}")
+        if kind == "members":
+            members = self._prints.members(found).items()
+            return shortened(
+                " ".join(sorted(k for k, v in members if type(v) is not types.ModuleType))
+            )
+        parents = (*memo.read(_bases_of, found), type(found))
+        fields = memo.read(vars(found).get, "__annotations__") or {}
+        memo.read_items(fields)
+        return shortened(self._prints.of((parents, *fields.items())))
 
     def explore(self, questions: Collection[str]) -> dict[str, str]:
         """The answers to these, and to all that they lead to through modules and classes."""
@@ -124,6 +133,8 @@ class State:
         start = f"{module}:{owner.__qualname__}." if is_class else f"{module}:"
         if not is_dsl(module):
             yield f"members {start[:-1]}"
+        if is_class:
+            yield f"lineage {start[:-1]}"
         for name, member in members.items():
             # Which submodules are imported varies, and the DSL's own state is no input.
             is_module = isinstance(member, types.ModuleType)
@@ -149,7 +160,7 @@ def changes(guards: Guards) -> Iterator[str]:
     if guards.dsl != dsl.VERSION:
         yield f"the DSL: expected {guards.dsl}, found {dsl.VERSION}"
         return
-    state = State(guards.names)
+    state = State(guards.names.split())
     for question, expected in guards.answers.items():
         try:
             found = state.recall(question)

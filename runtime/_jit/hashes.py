@@ -17,6 +17,10 @@ def stamp_of(status: os.stat_result) -> str:
     return f"{status.st_ino} {status.st_size} {status.st_mtime_ns} {status.st_ctime_ns}"
 
 
+def modified_ns(stamp: str) -> int:
+    return int(stamp.split()[2])
+
+
 def is_hash(answer: str) -> bool:
     return len(answer) == 64
 

@@ -72,8 +72,8 @@ def patches(subject: str, memo: Memo, main: str) -> str:
     if not (members := members_at(place, memo)):
         return UNPATCHED  # Nothing has patched what nothing has imported.
     own, foreign = [], []
-    for name in names:
-        function = function_in(memo.read(members.get, name))
+    for name, member in zip(names, memo.read_each(members.get, names), strict=True):
+        function = member if type(member) is FunctionType else function_in(member)
         if function is None:
             foreign.append(f"{name} as no function")
         elif (found := _identity(function))[1]:

@@ -10,6 +10,7 @@ from cutlass import cute
 
 BIAS = 1.0
 COUNTS = []
+TABLE = [0] * 8
 
 
 class Pair(NamedTuple):
@@ -18,6 +19,7 @@ class Pair(NamedTuple):
 
 
 def shift(value):
+    value += TABLE[5]
     return value + math.sqrt(BIAS) + float(Path(__file__).with_name("offset.txt").read_text())
 
 

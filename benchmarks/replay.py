@@ -1,6 +1,6 @@
 """Compares replay with the JIT on tests/gpu/library_program.py. It needs a GPU and the libraries.
 
-python -m benchmarks.replay FOLDER [--parts N]
+python -m benchmarks.replay FOLDER [--parts N]  # from the top of the repository
 """
 
 import argparse
@@ -10,7 +10,7 @@ import subprocess
 import sys
 from pathlib import Path
 
-PROGRAM = Path(__file__).parents[1] / "tests/gpu/library_program.py"
+PROGRAM = "tests.gpu.library_program"
 CUBINET = (sys.executable, "-m", "cubinet")
 
 
@@ -21,7 +21,7 @@ def read_reports(stem):
 
 def run_program(stem, parts, start=(), env=None):
     """In `parts` processes at once, each with a share of the cases."""
-    line = 'for n in $(seq 0 $(($3 - 1))); do "$0" "$1" "$2" --part "$n/$3" & done; wait'
+    line = 'for n in $(seq 0 $(($3 - 1))); do "$0" -m "$1" "$2" --part "$n/$3" & done; wait'
     command = [*start, "sh", "-c", line, sys.executable, PROGRAM, stem, parts]
     subprocess.run(list(map(str, command)), check=True, env=os.environ | (env or {}))
     return read_reports(stem)

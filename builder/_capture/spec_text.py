@@ -33,7 +33,7 @@ class _Dumper(yaml.SafeDumper):
 
 
 def _localised(node: Any, record: dict[str, Any]) -> Any:
-    """With files in place of modules that are not installed, and sources in place of hashes."""
+    """With files in place of modules that no import finds, and sources in place of hashes."""
     if isinstance(node, list):
         return [_localised(item, record) for item in node]
     if not isinstance(node, dict):
@@ -62,6 +62,7 @@ def spec_text(record: dict[str, Any]) -> str:
         "description": f"Captured from {record['site']}.",
         "entry": "builder.restore:entry",
         "targets": [description["target"]],
+        "import_roots": record["roots"],
         "init": _localised(init, record),
         "dims": description["dims"],
         "args": _localised(description["args"], record),

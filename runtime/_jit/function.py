@@ -150,6 +150,10 @@ class Replayed(functools.partial):  # type: ignore[type-arg]
     def artifacts(self) -> Any:
         return types.SimpleNamespace(CUBIN=self._variant.read_cubin())
 
+    def to(self, device: object = None) -> "Replayed":
+        """The launcher follows each call's own device."""
+        return self
+
     def __getattr__(self, name: str) -> Any:
         if name.startswith("_") and name not in ("__cubin__", "__ptx__"):
             raise AttributeError(name)

@@ -1,9 +1,7 @@
 """Writes down compiles as JSON, from which the builder makes specs."""
 
-import ast
 import contextlib
 import ctypes
-import functools
 import json
 import os
 import re
@@ -17,10 +15,9 @@ from .._errors import Error
 from .._formats.device import FACTS
 from .._formats.interpreter import MAX_CLUSTER
 from . import dsl
-from .fingerprints import is_foundation
+from .homes import find_homes
 from .key import KEY_DIGITS, Key
 from .patches import dsl_functions, home_of, is_foreign
-from .places import is_installed
 from .references import (
     MAIN,
     OWN_FOLDERS,
@@ -29,11 +26,10 @@ from .references import (
     file_of,
     is_dsl,
     module_label,
-    source_of,
     state_of,
 )
 from .startup import RECORDS
-from .values import RESTORE, Undescribable, digest_of
+from .values import Undescribable, digest_of
 from .variables import SCAN, Read, VariableReads
 
 _REFERENCE = re.compile(r'"(?:import|call|struct)": "([\w.]+):')
@@ -89,17 +85,6 @@ def _parts(value: Any) -> list[Any]:
     return [part for pair in items.items() for part in pair]
 
 
-@functools.cache
-def _script_is_importable() -> bool:
-    tests = (node.test for node in ast.parse(source_of(MAIN)).body if isinstance(node, ast.If))
-    return any("__name__" in ast.unparse(test) for test in tests)
-
-
-@functools.cache
-def _holds_distributions(folder: str) -> bool:
-    return any(name.endswith(".dist-info") for name in os.listdir(folder))
-
-
 def _patching_modules() -> list[str]:
     """Those whose import changes the DSL, so that the builder must import them too."""
     homes = {module_label(home_of(each)) for _, each in dsl_functions() if is_foreign(each)}
@@ -127,22 +112,6 @@ class Recorder:
                 if code_text(code) in map(code_text, found):
                     return source
         raise Undescribable(f"{code.co_name} was made by `exec` before the capture began")
-
-    def _file_to_name(self, module: str) -> str | None:
-        """A module that is not installed is named by its path from the specs."""
-        path = os.path.realpath(file_of(module))
-        if module == MAIN and not _script_is_importable():
-            raise Undescribable(
-                "it is defined in the main script, which the builder would have to run. Put the "
-                "script's work under `if __name__ == '__main__':`, or move the kernel to a module"
-            )
-        if module != MAIN:
-            if module == RESTORE or is_dsl(module) or is_foundation(module) or is_installed(path):
-                return None
-            root = path.rsplit("/", module.count(".") + 1 + path.endswith("/__init__.py"))[0]
-            if not path.endswith(".py") or _holds_distributions(root or "/"):
-                return None
-        return os.path.relpath(path, self._folder)
 
     def _write(self, record: dict[str, Any]) -> None:
         """Each has a file of its own, so that processes need no lock."""
@@ -209,7 +178,7 @@ class Recorder:
             "dsl": dsl.VERSION,
             "changed": changed,
             "imports": patching,
-            "files": {m: path for m in modules if (path := self._file_to_name(m))},
+            **find_homes(modules, self._folder)._asdict(),
             "sources": {name: self._source_of(c) for name, c in key.values.generated.items()},
             "env": {name: os.environ[name] for name in sorted(names) if not _SECRET.search(name)},
             "device": (facts := device_facts() if _cuda_has_started() else {}),

@@ -1,6 +1,6 @@
-"""A program that uses the public wrappers of quack and FlashAttention, and not Cubinet.
+"""A program that uses the wrappers of quack and FlashAttention, the bare DSL, and not Cubinet.
 
-    python tests/gpu/library_program.py REPORT [--part I/N] [--only WORD]
+    python -m tests.gpu.library_program REPORT [--part I/N] [--only WORD]
 
 It writes REPORT.RANK.json: for each case a hash of its results' bits, and how long it took.
 """
@@ -14,12 +14,18 @@ import time
 import traceback
 from pathlib import Path
 
+import cutlass
 import quack
 import torch
+from cuda.bindings.driver import CUstream
+from cutlass import cute
+from cutlass.cute.runtime import from_dlpack, make_ptr
 from flash_attn.cute import flash_attn_func, flash_attn_varlen_func
 from quack import gemm_interface
 from quack.rmsnorm import layernorm_fwd
 from quack.topk import topk
+
+from tests.kernels.probes import real_kernels
 
 BF16, F16, F32 = torch.bfloat16, torch.float16, torch.float32
 DEVICE = "cuda"
@@ -119,6 +125,33 @@ def compiled():
     return functools.partial(function, normal(64, 1024))
 
 
+def current_stream():
+    return CUstream(torch.cuda.current_stream().cuda_stream)
+
+
+def without_tvm_ffi():
+    """It also asks for the active clusters while it is traced, and runs on a stream of its own."""
+    out, stream = integers([0, 0]), torch.cuda.Stream()
+    compile_ = functools.cache(
+        lambda: cute.compile(real_kernels.assumed_clusters, from_dlpack(out), 7, current_stream())
+    )
+    return lambda: (compile_()(from_dlpack(out), CUstream(stream.cuda_stream)), out)[1]
+
+
+def direct_call():
+    out = integers([0, 0])
+    return lambda: (real_kernels.served_clusters(from_dlpack(out), 9, current_stream()), out)[1]
+
+
+def with_workspaces():
+    tiles, spaces = normal(2, 32, 32, dtype=F32), normal(2, 1024, dtype=F32)
+    table = integers([tile.data_ptr() for tile in tiles], torch.int64)
+    given = from_dlpack(table), cutlass.Float32(3), current_stream()
+    compile_ = functools.cache(lambda: cute.compile(real_kernels.two_workspaces, *given))
+    pointers = [make_ptr(cutlass.Int8, x.data_ptr(), cutlass.AddressSpace.gmem) for x in spaces]
+    return lambda: (compile_()(*given, *pointers), table, tiles)[2]
+
+
 CASES = [
     functools.partial(attention_backward),
     functools.partial(attention),
@@ -138,6 +171,7 @@ CASES = [
     *(functools.partial(top_k, dtype, 256) for dtype in (BF16, F32)),
     functools.partial(graph),
     functools.partial(compiled),
+    *map(functools.partial, (without_tvm_ffi, direct_call, with_workspaces)),
 ]
 
 
@@ -146,6 +180,7 @@ def name_of(case):
 
 
 def bits(results):
+    torch.cuda.synchronize()
     tensors = [x for x in (results if isinstance(results, tuple) else [results]) if x is not None]
     data = (
         x.detach().flatten().contiguous().view(torch.uint8).cpu().numpy().tobytes() for x in tensors

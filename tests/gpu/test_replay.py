@@ -53,7 +53,7 @@ def test_a_strict_replay_gives_the_jits_bits(folder):
 def test_both_ranks_under_torchrun(folder):
     torchrun = (sys.executable, "-m", "torch.distributed.run", "--standalone", "--nproc-per-node=2")
     subprocess.run(
-        [*replay.strictly(folder), *torchrun, replay.PROGRAM, folder / "rank"], check=True
+        [*replay.strictly(folder), *torchrun, "-m", replay.PROGRAM, folder / "rank"], check=True
     )
     for rank in range(2):
         assert_same_bits(json.loads((folder / f"rank.{rank}.json").read_text()), folder)

@@ -56,6 +56,13 @@ def counting():
     return cute.compile(library.counting, pointer())
 
 
+def clustered():
+    """Its driver must be the recording one, which leaves two SMs out of every cluster."""
+    info = cutlass.utils.HardwareInfo
+    info.__init__, info.get_max_active_clusters = lambda *_: None, lambda _, size: 130 // size
+    return cute.compile(library.in_pairs, pointer())
+
+
 def probe():
     """What `HardwareInfo.get_max_active_clusters` compiles."""
     with tempfile.TemporaryDirectory() as folder:

@@ -6,6 +6,7 @@ from pathlib import Path
 from typing import NamedTuple
 
 import cutlass
+import cutlass.utils
 from cutlass import cute
 
 BIAS = 1.0
@@ -80,3 +81,9 @@ def fill(pointer: cute.Pointer, value: cutlass.Int32):
 def counting(pointer: cute.Pointer):
     COUNTS.append(1)
     fill_kernel(pointer, len(COUNTS)).launch(grid=[1, 1, 1], block=[1, 1, 1])
+
+
+@cute.jit
+def in_pairs(pointer: cute.Pointer):
+    blocks = 2 * cutlass.utils.HardwareInfo().get_max_active_clusters(2)
+    fill_kernel(pointer, 0).launch(grid=[blocks, 1, 1], block=[1, 1, 1], cluster=[2, 1, 1])

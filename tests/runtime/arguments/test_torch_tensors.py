@@ -81,6 +81,7 @@ def test_a_tracked_tensor_is_refused_only_in_grad_mode(accumulate, driver, zeros
         ):
             attempt(*args)
     assert driver.launches() == []
+    assert len(twice(driver, accumulate, *args, options={"check_gradients": False})) == 1
     for mode in (torch.no_grad, torch.inference_mode):
         with mode():
             assert len(twice(driver, accumulate, *args)) == 1

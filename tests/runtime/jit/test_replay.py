@@ -95,6 +95,7 @@ result = [launches(), x._version]
     + "function(x, x, library.Pair(1.0, None), CUstream(9)); result = [launches(), x.data_ptr]",
     "script": "in_script()(pointer(0x7000), 4); result = launches()",
     "direct": "library.fill(pointer(0x7000), 9); result = launches()",
+    "bound": "in_script().to(None)(pointer(0x7000), 4); result = launches()",
     "probe": "result = probe().artifacts.CUBIN[:4].hex()",
 }
 
@@ -164,6 +165,22 @@ def test_functions_of_the_script_and_direct_calls_launch_on_the_null_stream(stri
     address = struct.pack("Q", 0x7000).hex()
     launches = [launch[2:] for launch in strict["script"] + strict["direct"]]
     assert launches == [[0, [address, struct.pack("i", n).hex()]] for n in (4, 5, 9)]
+
+
+def test_a_function_can_be_bound_to_a_device(strict):
+    assert strict["bound"] == strict["script"]
+
+
+def test_active_clusters_are_captured_and_guarded(project, driver_folder, tmp_path):
+    env = {"CUTE_DSL_ARCH": "sm_90a", "DRIVER": driver_folder / "libcuda.so.1"}
+    cases = {"here": "clustered()(pointer(0x7000)); result = launches()[0][0]"}
+    cases["fewer"] = "os.environ['CUBINET_MAX_CLUSTER'] = '1'; clustered()"
+    program = app(project, HARNESS)
+    cubinet("capture", "--out", tmp_path, *program, env=env | {"CASES": '{"": "clustered()"}'})
+    cubinet("build", tmp_path, "--out", bundle := tmp_path / "bundle")
+    output = cubinet("run", bundle, "--strict", *program, env=env | {"CASES": json.dumps(cases)})
+    assert '["here", [130, 1, 1]]' in output.stdout
+    assert "active clusters of size 2: expected 65, found 0" in output.stdout
 
 
 def test_the_dsls_own_probe_gets_a_cubin(strict):

@@ -10,7 +10,7 @@ from collections.abc import Mapping, Sequence
 from typing import Any
 
 from runtime._jit import dsl
-from runtime._jit.references import codes_in, file_of, source_of
+from runtime._jit.references import codes_in, file_of, position_of, source_of
 
 from ._errors import VariantError
 
@@ -44,9 +44,9 @@ def union(*members: Any) -> Any:
     return typing.Union[members]  # noqa: UP007
 
 
-def written_code(module: str, name: str, line: int) -> Code:
+def written_code(module: str, name: str, line: str) -> Code:
     whole = compile(source_of(module), file_of(module), "exec", dont_inherit=True)
-    found = [c for c in codes_in(whole) if (c.co_qualname, c.co_firstlineno) == (name, line)]
+    found = [c for c in codes_in(whole) if (c.co_qualname, position_of(c)) == (name, line)]
     if len(found) != 1:
         raise VariantError(
             f"expected one {name} on line {line} of {file_of(module)}, found {len(found)}. "

@@ -1,5 +1,6 @@
 """The closing report of a build."""
 
+import json
 from collections import Counter
 from collections.abc import Sequence
 from typing import Any
@@ -7,6 +8,7 @@ from typing import Any
 from runtime._console import counted, format_table
 
 from .build import Result
+from .cache import Cache
 
 
 def _span(values: Sequence[int]) -> str:
@@ -65,3 +67,9 @@ def uncached_warnings(results: Sequence[Result]) -> list[str]:
         f"{kernel}: not cached ({counted(count, 'variant')}), since {why}."
         for (kernel, why), count in counts.items()
     ]
+
+
+def replay_warnings(results: Sequence[Result], cache: Cache) -> list[str]:
+    captured = ((each.job, each.built.guards) for each in results if each.built.guards)
+    problems = ((job, json.loads(cache.read(guards))["problem"]) for job, guards in captured)
+    return [f"{job} will always be a miss in a replay: {why}." for job, why in problems if why]

@@ -14,7 +14,13 @@ from runtime._errors import UsageError
 from .._build.build import Result, VariantsFailed, build_variants, describe_shard, make_parts
 from .._build.cache import Cache, default_cache_folder
 from .._build.other_targets import OtherTargets, other_targets
-from .._build.report import closing_table, describe_variant, spill_warnings, uncached_warnings
+from .._build.report import (
+    closing_table,
+    describe_variant,
+    replay_warnings,
+    spill_warnings,
+    uncached_warnings,
+)
 from .._bundle.contents import Contents
 from .._bundle.publish import check_destination, publish
 from .._bundle.shards import check_shard_destination
@@ -143,7 +149,11 @@ def run(args: argparse.Namespace) -> int:
     elif not args.variant:
         compose = functools.partial(updated, args.out, parts, selection.scope, others.gone)
         digest = publish(args.out, compose).digest
-    for warning in [*spill_warnings(results), *uncached_warnings(results)]:
+    for warning in [
+        *spill_warnings(results),
+        *uncached_warnings(results),
+        *replay_warnings(results, cache),
+    ]:
         warn(warning)
     if args.json:
         variants = list(map(describe_variant, results))

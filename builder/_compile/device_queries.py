@@ -1,7 +1,7 @@
 """Answers a kernel's questions about the GPU from the spec's `device` key, since none is present.
 
-Only a worker's own process is patched. The DSL's own queries for the carveout are left to fail:
-the runtime computes that from the real device.
+Only a worker's own process is patched. The carveout is left out: the runtime computes that from the
+real device.
 """
 
 import importlib.abc

@@ -81,7 +81,8 @@ def compile_variant(job: Job, captured: CapturedBuild | None = None) -> Compiled
     with _dump_folder() as folder, dsl.kernel_names() as names, watching:
         own = ["--gpu-arch", str(job.target), "--keep-cubin", "--keep-ptx", "--dump-dir", folder]
         options = shlex.join([*own, *job.options])
-        result = cute.compile(unwrapped(entry), *traced.args, **traced.kwargs, options=options)
+        compile_ = captured.compile if captured else cute.compile
+        result = compile_(unwrapped(entry), *traced.args, **traced.kwargs, options=options)
         cubin, ptx = dsl.device_code(result)
     if not cubin or not ptx:
         raise VariantError(f"{recipe.entry} launches no kernel.")

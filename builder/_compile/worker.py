@@ -1,6 +1,7 @@
 """A worker process. It builds jobs of one target and entry, one at a time, for its parent."""
 
 import contextlib
+import functools
 import gc
 import re
 import resource
@@ -96,7 +97,8 @@ class _Worker:
             with self._tracker.listening():
                 compiled = compile_variant(job, captured)
             if captured and before:
-                guards = captured.guards(before, self._tracker.record())
+                again = functools.partial(compile_variant, job, captured)
+                guards = captured.guards(before, self._tracker.record(), again)
         if self._answers.unanswered:
             raise VariantError(self._answers.unanswered)
         plan = make_plan(job, compiled)
@@ -128,7 +130,6 @@ class _Worker:
 
 def serve(descriptor: int, memo: str, started_ns: int, scratch: str) -> None:
     die_with_parent()
-    warnings.filterwarnings("ignore", "Skip auto `preferred_smem_carveout`")
     # Libraries cause many of these, which would bury the output that explains a failure.
     warnings.filterwarnings("ignore", r"cutlass\.\S+ is deprecated")
     connection, worker = Connection(descriptor), None

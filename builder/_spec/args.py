@@ -17,7 +17,7 @@ KIND_KEYS: dict[str, tuple[str, ...]] = {
     "input": _TENSOR_KEYS,
     **dict.fromkeys(("output", "inout"), (*_TENSOR_KEYS, "in_place")),
     "scalar": ("default", "min", "max", "multiple_of", "value", "count"),
-    "pointer": ("align", "count", "generic"),
+    "pointer": ("align", "count", "generic", "nullable"),
     "const": (),
     "none": (),
     "stream": (),

@@ -88,8 +88,10 @@ class SignatureBuilder:
         if arg.kind in TENSOR_KINDS:
             self._tensors.append((self._tensor(arg, name, dtype), arg))
             return Binding(arg.param, "tensor", name)
-        self._pointers.append(PointerRule(name, dtype.name, self._align(arg, dtype)))
-        is_generic = "generic" in arg.keys and arg.keys["generic"].holds(self._scope)
+        is_generic, is_nullable = (
+            key in arg.keys and arg.keys[key].holds(self._scope) for key in ("generic", "nullable")
+        )
+        self._pointers.append(PointerRule(name, dtype.name, self._align(arg, dtype), is_nullable))
         return Binding(arg.param, "pointer", name, "generic" if is_generic else "gmem")
 
     def _align(self, arg: ArgSpec, dtype: DType) -> int:

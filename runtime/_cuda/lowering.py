@@ -105,7 +105,12 @@ def _add_signature(
     for term in terms:
         words.add(*((names.index(term), 0) if isinstance(term, str) else (_FIXED, term)))
     for pointer in pointers:
-        words.add(leaves.index(pointer.name), DTYPES[pointer.dtype].number, pointer.align)
+        words.add(
+            leaves.index(pointer.name),
+            DTYPES[pointer.dtype].number,
+            pointer.align,
+            pointer.nullable,
+        )
     for scalar in scalars:
         words.add(leaves.index(scalar.name))
         _add_scalar(words, scalar)

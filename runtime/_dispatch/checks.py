@@ -180,7 +180,9 @@ def _pointer(rule: PointerRule, value: Value, empty: bool) -> int:
         value = value.address
     if not isinstance(value, int) or not 0 <= value < 1 << 64:
         raise Refusal(f"{rule.name}: expected a tensor or a 64-bit address, got {value!r}")
-    return value if empty else _check_address(rule.name, value, rule.align, written=True)
+    if empty or (rule.nullable and not value):
+        return value
+    return _check_address(rule.name, value, rule.align, written=True)
 
 
 def _scalar(rule: ScalarRule, given: Value) -> tuple[int, int]:

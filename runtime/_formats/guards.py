@@ -15,6 +15,7 @@ class Guards(NamedTuple):
     changed: tuple[int, ...]  # which of the description's objects the trace changes
     names: str  # all that the traced code uses, with spaces between
     answers: dict[str, str]  # by question
+    cached: dict[str, str]  # what `functools` caches held after the trace, by function and key
     anchor: tuple[str, ...]  # a module, and the way from its folder to the spec's
     files: dict[str, str]  # the answers to questions about files
     device: dict[str, int]
@@ -43,6 +44,7 @@ read_guards = schema.record(
     changed=schema.list_of(schema.integer(), 1 << 20),
     names=_any_text,
     answers=_texts,
+    cached=_texts,
     anchor=schema.list_of(_any_text, 2, 2),
     files=_texts,
     device=schema.mapping_of(schema.integer(), schema.one_of(FACTS)),

@@ -38,6 +38,7 @@ class PointerRule(NamedTuple):
     name: str
     dtype: str
     align: int
+    nullable: bool = False
 
 
 class ScalarRule(NamedTuple):
@@ -160,7 +161,9 @@ _scalar = schema.record(
     max=_number,
     multiple_of=_multiple,
 )
-_pointer = schema.record(PointerRule, name=schema.text, dtype=_dtype, align=_align)
+_pointer = schema.record(
+    PointerRule, name=schema.text, dtype=_dtype, align=_align, nullable=schema.Added(schema.boolean)
+)
 _dim = schema.record(
     Dim,
     name=schema.text,

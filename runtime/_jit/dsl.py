@@ -28,6 +28,8 @@ from cutlass.base_dsl.runtime import jit_arg_adapters  # noqa: E402
 from cutlass.cutlass_dsl import CuTeDSL  # noqa: E402
 from cutlass.cutlass_dsl.cutlass import KernelLauncher  # noqa: E402
 
+_IS_OLDEST = cutlass.__version__.startswith("4.8.")
+
 
 class Flattened(NamedTuple):
     addresses: list[int]  # of the value of each host parameter that an argument becomes
@@ -121,20 +123,21 @@ def read_signatures_with(read: Callable[[Callable[..., Any]], inspect.Signature]
 
 
 def set_carveouts_without_a_gpu() -> None:
-    """From now on 4.8 does as 4.9 does: it derives no carveout, and keeps one that is stated."""
+    """From now on the DSL derives no carveout, and keeps one that is stated, which 4.8 drops."""
     generate = CuTeDSL._generate_kernel_attrs
 
     def attributes(self: Any, config: Any) -> Any:
         percent, stated = config.preferred_smem_carveout, copy.copy(config)
         stated.preferred_smem_carveout = percent or 0  # With None, it would ask the GPU.
         found = generate(self, stated)
-        if percent is not None:  # This replaces two attributes that the runtime always sets.
+        if percent is None:
+            found.pop("cu_attrs", None)
+        elif _IS_OLDEST:  # This replaces two attributes that the runtime always sets.
             key = str(cuda.CUFunctionAttribute.preferred_shared_memory_carveout)
             found["cu_attrs"] = ir.DictAttr.get({key: ir.Attribute.parse(f"{percent} : i32")})
         return found
 
-    if cutlass.__version__.startswith("4.8."):
-        CuTeDSL._generate_kernel_attrs = attributes
+    CuTeDSL._generate_kernel_attrs = attributes
 
 
 def traced_major() -> int:
@@ -157,6 +160,7 @@ PYTHON_NUMBERS = {bool: cutlass.Boolean, int: cutlass.Int32, float: cutlass.Floa
 # The attributes that the DSL keeps on a function for its own use.
 FUNCTION_NOTES = ("_dsl_", "_decorator_", "_preprocess", "_original_code", "__pyir", "set_name_")
 INTERCEPTED = ("CompileCallable._compile", "BaseDSL._func")
+_SELECTORS = frozenset(("FrontendNext", "EnableCuteExtCompile", "DisableCuteExtCompile"))
 _FILE_OPTIONS = ("KeepCUBIN", "KeepPTX", "KeepSASS", "DumpDir")
 _BUILDERS_OPTIONS = (*_FILE_OPTIONS, "GPUArch", "EnableTVMFFI")
 _SIZE = re.compile(r"\?(?:\{(?:i(\d+))? ?(?:div=(\d+))?\})?")
@@ -205,6 +209,7 @@ class Options(NamedTuple):
     target: str
     tvm_ffi: bool
     words: list[str]  # for a spec
+    selectors: list[str]  # options that only brackets can give
     keeps_files: bool
     unspellable: list[str]
     settings: str  # what the DSL took from the environment
@@ -226,8 +231,12 @@ def read_options(function: Any, compile_callable: Any, text: str | None) -> Opti
     bracketed = compile_callable._compile_options if compile_callable else owner.compile_options
     options = _parsed_options(text) if text else bracketed
     changed = {c: o.value for c, o in options.options.items() if o.value != c._default}
-    selectors = (c for c, o in bracketed.options.items() if o.value and not c._cli_flag)
-    unspellable = [c.__name__ for c in {*selectors, *(c for c in changed if not c._cli_flag)}]
+    chosen = (c for c, o in bracketed.options.items() if o.value and not c._cli_flag)
+    flagless = {c.__name__ for c in (*chosen, *(c for c in changed if not c._cli_flag))}
+    unspellable = list(flagless - _SELECTORS)
+    changed = {
+        c: value for c, value in changed.items() if c.__name__ not in _SELECTORS or c._cli_flag
+    }
     if getattr(options, "has_pipeline_options", False) or getattr(options, "_debug_selectors", 0):
         unspellable.append(str(text))
     words = [
@@ -242,10 +251,15 @@ def read_options(function: Any, compile_callable: Any, text: str | None) -> Opti
         options.gpu_arch or owner.envar.arch,
         bool(changed.get(compiler.EnableTVMFFI) or owner.envar.enable_tvm_ffi),
         words,
+        sorted(flagless & _SELECTORS),
         any(kind.__name__ in _FILE_OPTIONS for kind in changed),
         sorted(unspellable),
         re.sub(r"\b(arch|shared_libs)=[^;]*;", "", settings),
     )
+
+
+def compile_with(selectors: list[str]) -> Any:
+    return cute.compile[tuple(getattr(compiler, name) for name in selectors)]
 
 
 def _text_of(module: Any) -> str:
@@ -256,7 +270,9 @@ def _text_of(module: Any) -> str:
             for step in list(function.regions[0].blocks[0].operations):
                 if step.operation.name == "arith.constant" and not list(step.results[0].uses):
                     step.operation.erase()
-    return str(copy)
+    # The runtime derives the carveout, so the builder's trace need not have what the JIT's has.
+    ignored = r"smem\.max_smem_per_mp = \d+ : i64" + r"|cu_attrs = \{[^}]*\}" * _IS_OLDEST
+    return re.sub(f"(?:{ignored}), |, (?:{ignored})", "", str(copy))
 
 
 @contextlib.contextmanager

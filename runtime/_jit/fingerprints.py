@@ -9,6 +9,7 @@ import hashlib
 import inspect
 import logging
 import marshal
+import os
 import pathlib
 import re
 import sys
@@ -32,6 +33,7 @@ from .references import (
     is_generated,
     is_standard,
     module_label,
+    position_of,
     reference_to,
     state_of,
 )
@@ -40,8 +42,8 @@ from .values import AUTOMATIC, Undescribable
 ABSENT = "nothing"
 OURS = "Cubinet's own"
 _PLAIN = frozenset((type(None), bool, int, float, complex, str, bytes, range, type(...)))
-# No kernel depends on the state of these.
-_INERT = (logging.Logger, type(threading.Lock()), type(threading.RLock()))
+# No kernel depends on the state of a lock, and each read of the environment is noted by itself.
+_INERT = (type(os.environ), type(threading.Lock()), type(threading.RLock()))
 _BY_REPR = (re.Pattern, pathlib.PurePath, slice, typing.TypeVar, typing.ForwardRef)
 _UNCHANGING = (
     *(tuple, frozenset, property, functools.cached_property, types.MethodType, *_INERT, *_BY_REPR),
@@ -57,6 +59,10 @@ _OF_RECORDS = frozenset(
 _FUNCTION_PARTS = ["__code__", "__defaults__", "__kwdefaults__", "__annotations__"]
 # Other members of a dataclass or a named tuple say the same.
 _REDUNDANT = AUTOMATIC | {"__dataclass_fields__", "__dataclass_params__", "__match_args__"}
+_OF_MODULES = frozenset(
+    f"__{name}__" for name in "name file path doc spec loader package cached builtins all".split()
+)
+_ABOUT_LEVELS = ("isEnabledFor", "getEffectiveLevel", "level")
 _MAX_TEXT = 100
 _MAX_ITEMS_TO_SPELL = 4
 
@@ -88,7 +94,7 @@ def origin_of(function: Any, main: str = MAIN) -> str:
     if code.co_filename.startswith(OWN_FOLDERS):
         return OURS
     module = label_of(function.__globals__.get("__name__"), main)
-    line = "" if is_foundation(module) else f":{code.co_firstlineno}"
+    line = "" if is_foundation(module) else f":{position_of(code)}"
     return f"{module}.{code.co_qualname}{line}"
 
 
@@ -99,6 +105,7 @@ class Fingerprints:
         self._main = main
         self._open: list[int] = []
         self.met: list[Any] = []  # the modules and importable classes that were named
+        self.caches: list[Any] = []  # the functions under `functools.cache` that were named
         self.memo = Memo()  # of the question that is being answered
 
     def label(self, module: object) -> str:
@@ -108,7 +115,7 @@ class Fingerprints:
         """Those of a module or a class that the traced code can have reached."""
         members, names = vars(owner), self._names
         if not isinstance(owner, type):
-            return {k: members[k] for k in sorted(members.keys() & names) if k[:2] != "__"}
+            return {k: members[k] for k in sorted(members.keys() & names) if k not in _OF_MODULES}
         return {
             name: member
             for name, member in members.items()
@@ -144,6 +151,8 @@ class Fingerprints:
             self.memo.is_volatile = True
             origin = f"{code_text(function.__code__)} {self._named(globals_named_by(function))}"
         elif origin == OURS or is_dsl(module) or is_foundation(module):
+            if registry := vars(function).get("registry"):  # of `functools.singledispatch`
+                return self.of(registry)
             inner = vars(function).get("__wrapped__")
             return f"{origin} of {self.of(inner)}" if inner and origin != OURS else origin
         self._watch(function)
@@ -195,10 +204,17 @@ class Fingerprints:
             return f"{name}{sorted(members) if name == 'Union' else members}"
         if isinstance(value, type):
             return self._class(value)
+        if kind is _CACHED and type(inner := inspect.unwrap(value)) is types.FunctionType:
+            home = str(inner.__globals__.get("__name__"))
+            if not is_dsl(home) and not is_foundation(home):
+                self.memo.is_volatile = True
+                self.caches.append(value)
         if kind in (staticmethod, classmethod, _CACHED):
             return f"{kind.__name__} {self.of(value.__wrapped__)}"
         if isinstance(value, enum.Enum):
-            return f"{self.of(kind)}.{value.name}={self.of(value.value)}"
+            self.memo.read_items(vars(value))
+            own = {name: item for name, item in vars(value).items() if name[0] != "_"}
+            return f"{self.of(kind)}.{value.name}={self.of(value.value)}{self._named(own)}"
         if not isinstance(value, _UNCHANGING):
             self.memo.is_volatile = True
         if kind in (list, dict) and len(value) > _MAX_ITEMS_TO_SPELL:
@@ -206,12 +222,20 @@ class Fingerprints:
             with contextlib.suppress(ValueError):
                 return f"{kind.__name__} {hashlib.sha256(marshal.dumps(value, 2)).hexdigest()}"
         if isinstance(value, tuple | list | collections.deque):
-            return f"{self.of(kind)}({self._all(value)})"
+            return f"{self.of(kind)}({self._all(value)}){self._attributes(value)}"
         if isinstance(value, dict | types.MappingProxyType):
-            return f"{self.of(kind)}({self._named(value)})"
+            return f"{self.of(kind)}({self._named(value)}){self._attributes(value)}"
         if isinstance(value, set | frozenset):
             return f"set{sorted(map(self.of, value))}"
         return self._object(value)
+
+    def _attributes(self, container: Any) -> str:
+        """What a subclass of a container holds besides its items."""
+        own = dict(getattr(container, "__dict__", {}))
+        if isinstance(container, collections.defaultdict):
+            own["default_factory"] = container.default_factory
+        self.memo.is_volatile |= hasattr(container, "__dict__")
+        return self._named(own)
 
     def _object(self, value: Any) -> str:
         kind = type(value)
@@ -224,7 +248,12 @@ class Fingerprints:
         if kind is functools.partial:
             return f"partial({self._all((value.func, value.args, value.keywords))})"
         if kind is contextvars.ContextVar:
-            return f"{value.name}={self.of(value.get(None))}"
+            with contextlib.suppress(LookupError):
+                return f"{value.name}={self.of(value.get())}"
+            return str(value.name)
+        if isinstance(value, logging.Logger):
+            is_asked = any(name in self._names for name in _ABOUT_LEVELS)
+            return f"Logger at level {value.getEffectiveLevel()}" if is_asked else "Logger"
         if isinstance(value, threading.local):
             return f"local({self._named(vars(value))})"
         if isinstance(value, _INERT) or kind is object or kind.__name__ == "_tuplegetter":

@@ -41,6 +41,28 @@ def _number(value: Any) -> Any:
     return value.value if isinstance(value, dsl.Numeric) else value
 
 
+def _as_compiled(leaf: Leaf, value: Any) -> Any:
+    """Without TVM-FFI, the DSL casts a scalar, and reads only the dynamic parts of a tensor."""
+    if leaf.kind == "scalar" and type(value) in dsl.PYTHON_NUMBERS:
+        dtype = DTYPES[leaf.dtype]
+        if dtype.is_float or leaf.dtype == "bool":
+            return value
+        low, high = dtype.integer_range
+        return (int(value) - low) % (high - low + 1) + low
+    if leaf.kind != "tensor" or type(value) not in (dsl.Tensor, dsl.Pointer):
+        return _plain(leaf, value)
+    is_pointer, layout = type(value) is dsl.Pointer, list(leaf.layout)
+    if None in layout:
+        if is_pointer or len(given := (*value.shape, *value.stride)) != len(layout):
+            return _plain(leaf, value)
+        if not all(fixed in (None, size) for fixed, size in zip(layout, given, strict=True)):
+            return _plain(leaf, value)  # Its dynamic parts may be others, so the DSL must decide.
+        layout = list(given)
+    address, rank = dsl.address_of(value) if is_pointer else value.data_ptr, len(layout) // 2
+    sizes: Any = tuple(layout)
+    return borrowed_tensor(address, DTYPES[leaf.dtype], sizes[:rank], sizes[rank:], None, False)
+
+
 def _plain(leaf: Leaf, value: Any) -> Any:
     """A tensor or a pointer in a form that the launcher reads."""
     kind = type(value)
@@ -106,7 +128,7 @@ def launching_function(
     passed = [leaf for leaf in key.leaves if leaf.kind not in ("stream", "none")]
 
     def convert(values: Sequence[Any], stream: int | None) -> None:
-        plain = list(map(_plain, passed, values))
+        plain = list(map(_plain if key.options.tvm_ffi else _as_compiled, passed, values))
         if stream is None and not any(map(is_torch_tensor, plain)):
             stream = _environment_stream(values)
         kernel(*plain, stream=stream, options=_AS_THE_DSL)
@@ -127,6 +149,7 @@ def launching_function(
     has_workspace = any(function.workspace for function in variant.plan.functions)
     exec(_compiled(_source(key, passed, has_workspace), "<cubinet replay>"), names)
     call, given = names["call"], [p for p in key.parameters if p.default is not p.empty]
+    call.__qualname__ = kernel.name
     call.__defaults__ = tuple(p.default for p in given if p.kind is not p.KEYWORD_ONLY)
     call.__kwdefaults__ = {p.name: p.default for p in given if p.kind is p.KEYWORD_ONLY}
     return call

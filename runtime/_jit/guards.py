@@ -1,6 +1,7 @@
 """What a trace read besides its arguments, as questions that any process can answer again."""
 
 import importlib
+import importlib.util
 import inspect
 import operator
 import os
@@ -12,13 +13,14 @@ from typing import Any
 
 from .._formats.guards import Guards
 from . import dsl
-from .fingerprints import ABSENT, OURS, Fingerprints, is_foundation, shortened
+from .fingerprints import ABSENT, OURS, Fingerprints, is_foundation, origin_of, shortened
+from .frameworks import setting
 from .hashes import Hashes, modified_ns
 from .inputs import Record, Surroundings, subject
 from .memo import Memo
 from .patches import UNPATCHED, additions, home_of, patch_questions, patches
 from .places import Places
-from .references import MAIN, MISSING, file_of, is_dsl, members_at, reference_to
+from .references import MAIN, MISSING, cache_entries, file_of, is_dsl, members_at, reference_to
 from .values import Undescribable, digest_of
 
 _SUBJECTS = {
@@ -26,12 +28,15 @@ _SUBJECTS = {
     "value": "{}",
     "members": "the members of {}",
     "lineage": "the bases and fields of {}",
+    "setting": "torch's {}",
+    "importable": "what `import {}` finds",
     "patch": "the DSL's functions in {}",
     "added": "the methods added to the DSL's classes",
     "variable": "${}",
     "default": "${}",
 }
 _bases_of = operator.attrgetter("__bases__")
+_UNCOMPARABLE = "a value that cannot be compared"
 _hashes = Hashes()
 _memos: dict[str, Memo] = {}  # by question
 _started = time.time_ns()
@@ -70,9 +75,13 @@ class State:
     def answer(self, question: str) -> str:
         kind, _, place = question.partition(" ")
         memo = self._prints.memo = Memo()
-        memo.is_volatile = kind in ("variable", "default", "source", "members")
+        memo.is_volatile = kind not in ("value", "patch", "added", "lineage", "submodule")
         if kind in ("variable", "default"):  # A hash, since it may be a secret.
             return digest_of(os.environ[place])[:32] if place in os.environ else ABSENT
+        if kind == "setting":
+            return setting(place)
+        if kind == "importable":
+            return "a module" if _can_import(place) else ABSENT
         if kind == "added":
             return additions(place, memo)
         if kind == "patch":
@@ -103,6 +112,24 @@ class State:
         memo.read_items(fields)
         return shortened(self._prints.of((parents, *fields.items())))
 
+    def cached_results(self) -> dict[str, str]:
+        """What the `functools` caches that the answers have led to hold now."""
+        results, seen = {}, set()
+        while self._prints.caches:
+            if (cache := self._prints.caches.pop()) not in seen:
+                seen.add(cache)
+                name = origin_of(inspect.unwrap(cache), self._main)
+                for key, result in cache_entries(cache):
+                    results[f"{name}({self._spelt(key)})"] = self._spelt(result)
+        return results
+
+    def _spelt(self, value: Any) -> str:
+        self._prints.memo = Memo()
+        try:
+            return shortened(self._prints.of(value))
+        except Undescribable:
+            return _UNCOMPARABLE
+
     def explore(self, questions: Collection[str]) -> dict[str, str]:
         """The answers to these, and to all that they lead to through modules and classes."""
         answers: dict[str, str] = {}
@@ -117,6 +144,7 @@ class State:
                 answers[question] = self.answer(question)
             except Undescribable as problem:
                 raise Undescribable(f"its trace names {_subject(question)}, {problem}") from None
+            self.cached_results()  # for the classes that they hold
             while self._prints.met:
                 if id(owner := self._prints.met.pop()) not in seen:
                     seen.add(id(owner))
@@ -127,6 +155,8 @@ class State:
     def _questions_about(self, owner: Any) -> Iterator[str]:
         is_class = isinstance(owner, type)
         module = self._prints.label(owner.__module__ if is_class else owner.__name__)
+        if is_foundation(module) and not is_class and "__version__" in self._prints.members(owner):
+            yield f"value {module}:__version__"
         if is_foundation(module) or (is_class and (is_dsl(module) or not reference_to(owner))):
             return
         members = self._prints.members(owner)
@@ -145,6 +175,13 @@ class State:
                 yield f"function {start}{name}"
             elif not is_dsl(module) or callable(member) or is_module or type(member) is int:
                 yield f"value {start}{name}"
+
+
+def _can_import(module: str) -> bool:
+    try:
+        return module in sys.modules or importlib.util.find_spec(module) is not None
+    except (ImportError, ValueError):
+        return False
 
 
 def _subject(question: str) -> str:
@@ -174,6 +211,9 @@ def changes(guards: Guards) -> Iterator[str]:
                 yield f"{_subject(question)} has changed"
             else:
                 yield f"{_subject(question)}: expected {expected}, found {found}"
+    for call, found in state.cached_results().items():
+        if call in guards.cached and (found != guards.cached[call] or found == _UNCOMPARABLE):
+            yield f"the cached result of {call}: expected {guards.cached[call]}, found {found}"
     if guards.files:
         module, way = guards.anchor
         folder = os.path.normpath(os.path.join(os.path.dirname(file_of(module)), way))

@@ -16,6 +16,11 @@ from .values import Undescribable
 _REMEDY = "Capture the program again and rebuild the bundle, or run without --strict."
 
 
+def _without_advice(need: Exception) -> str:
+    """Editing a captured spec is no remedy."""
+    return str(need).partition("\nTo cover it")[0].rstrip(".")
+
+
 def _without_memory(value: Any) -> Any:
     """So that keeping a compile's arguments keeps no tensor alive."""
     if type(value) is dsl.Tensor or is_torch_tensor(value):
@@ -41,7 +46,7 @@ class _Skipped:
     def compile(self, need: Exception) -> Any:
         with self._lock:
             if self._function is None:
-                self._function = self._compile(str(need).rstrip("."))
+                self._function = self._compile(_without_advice(need))
         return self._function
 
     def _compile(self, need: str) -> Any:
@@ -74,7 +79,9 @@ class Hook:
             if not inspect.ismethod(method):
                 return real(owner, entry, *args, **kwargs)  # The DSL says what is wrong.
             function, given = method.__func__, (method.__self__, *args)
-        named = {k: v for k, v in kwargs.items() if k not in ("options", "no_cache")}
+        named = {
+            k: v for k, v in kwargs.items() if k not in ("options", "no_cache", "no_jit_engine")
+        }
         request = Compile(inspect.unwrap(function), given, named, owner, kwargs.get("options"))
         result, found = self._decide(request, lambda: real(owner, entry, *args, **kwargs))
         if found is None:
@@ -92,7 +99,9 @@ class Hook:
 
         def refused(need: Exception) -> Any:
             if self.strict:
-                raise ReplayError(f"The call needs the DSL, which --strict forbids: {need}")
+                raise ReplayError(
+                    f"The call needs the DSL, which --strict forbids: {_without_advice(need)}."
+                )
             return lambda *_, **__: run()
 
         request = Compile(function, args, kwargs, None, None)
@@ -148,7 +157,8 @@ class Hook:
             except Miss as miss:
                 if self.strict:
                     nearest = self.answers.nearest(key)
-                    message = f"{call_site()}: {label} is a miss: {miss}.{nearest}\n{_REMEDY}"
+                    remedy = "Change that, or run without --strict." if miss.is_final else _REMEDY
+                    message = f"{call_site()}: {label} is a miss: {miss}.{nearest}\n{remedy}"
                     raise ReplayError(message) from None
             else:
                 return self._accept(request, key, hit, run)

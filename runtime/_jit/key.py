@@ -40,6 +40,7 @@ class Leaf(NamedTuple):
     kind: str  # tensor, pointer, scalar, stream or none
     path: str  # a Python expression of the function's parameters
     dtype: str = ""
+    layout: tuple[int | None, ...] = ()  # a tensor's sizes and then its strides; None if dynamic
 
 
 @functools.lru_cache(maxsize=1024)
@@ -113,6 +114,7 @@ class Key:
             "dims": self._dims,
             "args": args,
             "options": options.words,
+            "selectors": options.selectors,
             "env": {
                 name: os.environ[name]
                 for name in sorted(name for name in os.environ if name.startswith("CUTE_DSL_"))
@@ -227,15 +229,16 @@ class Key:
             raise Undescribable(f"{path} points to {space} memory, and not to the GPU's global one")
         self.leaves.append(Leaf("pointer", path, dtype))
         generic = {"generic": True} if space == "generic" else {}
-        return {"pointer": dtype, "align": dsl.alignment(pointer), **generic}
+        return {"pointer": dtype, "align": dsl.alignment(pointer), "nullable": True, **generic}
 
     def _tensor(self, tensor: Any, path: str) -> dict[str, Any]:
         if (space := dsl.address_space(tensor)) != "gmem":
             raise Undescribable(f"{path} is in {space} memory, and not in the GPU's global one")
         fake, dtype = dsl.as_fake(tensor), dtype_name(tensor.element_type)
-        self.leaves.append(Leaf("tensor", path, dtype))
         shape = [self._size(size, "n") for size in fake.shape]
         strides = [self._size(size, "s") for size in fake.stride]
+        fixed = tuple(size if isinstance(size, int) else None for size in (*shape, *strides))
+        self.leaves.append(Leaf("tensor", path, dtype, fixed))
         wide = any(type(size) is dsl.SymInt and size.width == 64 for size in fake.stride)
         layout = {"shape": shape, "strides": strides, "align": dsl.alignment(fake)}
         return {"input": dtype, **layout, **({"large": True} if wide else {})}

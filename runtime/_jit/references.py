@@ -1,9 +1,10 @@
 """Names classes and functions as another process would find them."""
 
 import functools
+import gc
 import inspect
 import sys
-from types import CodeType, FunctionType
+from types import CodeType, FunctionType, SimpleNamespace
 from typing import Any
 
 from . import dsl
@@ -91,6 +92,22 @@ def codes_in(code: CodeType) -> list[CodeType]:
     return [code, *(each for codes in inner for each in codes)]
 
 
+def position_of(code: CodeType) -> str:
+    """Its line. A lambda also has a column, since a line may hold several."""
+    if code.co_name != "<lambda>":
+        return str(code.co_firstlineno)
+    return f"{code.co_firstlineno}:{max(column or 0 for _, _, column, _ in code.co_positions())}"
+
+
+def cache_entries(cache: Any) -> list[tuple[Any, Any]]:
+    """The keys and results in a `functools.lru_cache`, which only the collector is shown."""
+    parts = gc.get_referents(cache)
+    if cache.cache_parameters()["maxsize"] is None:
+        return next(list(x.items()) for x in parts if type(x) is dict and x is not vars(cache))
+    links = (n for n, x in enumerate(parts) if type(x) is type and x.__name__ == "_lru_list_elem")
+    return [(parts[n - 2], parts[n - 1]) for n in links]
+
+
 def code_text(code: CodeType) -> str:
     """Equal for code that does the same, under one version of Python."""
 
@@ -133,6 +150,8 @@ def attributes_of(function: Any) -> dict[str, Any]:
 
 def state_of(value: Any) -> dict[str, Any] | None:
     """An object's attributes, or None if native code may hold more of it."""
+    if type(value) is SimpleNamespace:
+        return dict(vars(value))
     for base in type(value).__mro__[:-1]:
         is_python_class = base.__flags__ & (1 << 9) and not base.__flags__ & (1 << 8)
         if not is_python_class or type(vars(base).get("__new__")) is type(len):

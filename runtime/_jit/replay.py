@@ -21,6 +21,10 @@ _DIFFERENCES_TO_SHOW = 5
 class Miss(Exception):
     """Why the bundle does not answer a compile."""
 
+    def __init__(self, reason: str, is_final: bool = False) -> None:
+        super().__init__(reason)
+        self.is_final = is_final  # Another capture would not help.
+
 
 class Hit(NamedTuple):
     kernel: Kernel
@@ -54,12 +58,28 @@ def _differences(stored: Any, given: Any) -> list[str]:
     ]
 
 
+def _changes(hit: Hit) -> list[str]:
+    found = list(itertools.islice(changes(hit.guards), _DIFFERENCES_TO_SHOW))
+    facts = device_facts() if hit.guards.device else {}
+    found += [
+        f"the GPU's {fact}: expected {value}, found {facts.get(fact)}"
+        for fact, value in hit.guards.device.items()
+        if facts.get(fact) != value
+    ]
+    for size, assumed in () if found else hit.guards.clusters:
+        if (count := find_context(None).active_clusters(hit.variant, size)) != assumed:
+            found.append(f"active clusters of size {size}: expected {assumed}, found {count}")
+    return found
+
+
 class Answers:
     """The captured kernels of one bundle."""
 
     def __init__(self, path: str) -> None:
         self._bundle = load(path, pdl=True)
-        self._names = {name[-KEY_DIGITS:]: name for name in self._bundle}
+        self._names: dict[str, list[str]] = {}  # by the start of a key
+        for name in self._bundle:
+            self._names.setdefault(name[-KEY_DIGITS:], []).append(name)
         self._hits: dict[str, list[Hit]] = {}
 
     def _stored(self, name: str) -> list[Hit]:
@@ -73,26 +93,17 @@ class Answers:
         return self._hits[name]
 
     def find(self, key: Key) -> Hit:
-        name = self._names.get(key.digest[:KEY_DIGITS])
-        stored = self._stored(name) if name else []
-        hits = [hit for hit in stored if hit.guards.key == key.digest]
-        target = key.description["target"]
-        hit = next((hit for hit in hits if str(hit.variant.target) == target), None)
-        if hit is None:
-            raise Miss("the bundle has no such compile")
-        found = list(itertools.islice(changes(hit.guards), _DIFFERENCES_TO_SHOW))
-        facts = device_facts() if hit.guards.device else {}
-        found += [
-            f"the GPU's {fact}: expected {value}, found {facts.get(fact)}"
-            for fact, value in hit.guards.device.items()
-            if facts.get(fact) != value
-        ]
-        for size, assumed in () if found else hit.guards.clusters:
-            if (count := find_context(None).active_clusters(hit.variant, size)) != assumed:
-                found.append(f"active clusters of size {size}: expected {assumed}, found {count}")
-        if found:
-            raise Miss(f"{name} has the same arguments, but:\n  " + "\n  ".join(found))
-        return hit
+        """A key has several kernels if the environment changes its trace."""
+        miss = Miss("the bundle has no such compile")
+        wanted = key.digest, key.description["target"]
+        for name in self._names.get(key.digest[:KEY_DIGITS], ()):
+            for hit in self._stored(name):
+                if (hit.guards.key, str(hit.variant.target)) == wanted:
+                    if not (found := _changes(hit)):
+                        return hit
+                    reason = f"{name} has the same arguments, but:\n  " + "\n  ".join(found)
+                    miss = Miss(reason, is_final=hit.guards.problem.startswith("its trace"))
+        raise miss
 
     def nearest(self, key: Key) -> str:
         """Slow, so only for an error. Empty if an entry has this very key."""

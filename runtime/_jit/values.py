@@ -1,10 +1,12 @@
 """Describes a Python value in the spec's own forms, so that a builder can make it again."""
 
+import collections
 import dataclasses
 import enum
 import functools
 import hashlib
 import json
+import logging
 import math
 import operator
 import re
@@ -22,6 +24,7 @@ from .references import (
     is_generated,
     look_up,
     module_label,
+    position_of,
     reference_to,
     state_of,
 )
@@ -123,8 +126,19 @@ class Values:
         kind = type(value)
         if kind is tuple:
             return self._items(value, where)
-        if kind in (list, dict, set):
+        if kind in (list, dict, set, collections.OrderedDict, types.SimpleNamespace):
             self._note_mutable(value)
+        if kind is collections.OrderedDict:
+            return _call("collections:OrderedDict", self._items(value.items(), where))
+        if kind is types.SimpleNamespace:
+            return {
+                "call": "types:SimpleNamespace",
+                "kwargs": self._named(vars(value), where)["dict"],
+            }
+        if isinstance(value, logging.Logger):
+            return _call("logging:getLogger", text(value.name))
+        if kind.__module__ == "numpy" and isinstance(value, sys.modules["numpy"].generic):
+            return _call(f"numpy:{kind.__name__}", self.describe(value.item(), where))
         if kind is list:
             return {"list": self._items(value, where)}
         if kind is dict:
@@ -206,7 +220,7 @@ class Values:
             found = _call(f"{RESTORE}:generated_code", text(source), text(code.co_qualname), names)
         elif getattr(sys.modules.get(module), "__dict__", None) is function.__globals__:
             home = {"import": f"{module_label(module)}:__name__"}
-            place = text(code.co_qualname), code.co_firstlineno
+            place = text(code.co_qualname), text(position_of(code))
             found = _call(f"{RESTORE}:written_code", home, *place)
         else:
             raise Undescribable(f"{where} is a function of no imported module")

@@ -107,7 +107,7 @@ static bool check_pointer(const PointerRule *rule, const Value *value, bool empt
   } else if (value->kind / KINDS_PER_DTYPE != rule->dtype) {
     return false;
   }
-  return empty || (value->address && !(value->address & (uint64_t)(rule->align - 1)));
+  return empty || (value->address ? !(value->address & (uint64_t)(rule->align - 1)) : rule->nullable);
 }
 
 static bool check_float(const ScalarRule *rule, const Value *value, uint64_t *bits) {

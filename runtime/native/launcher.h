@@ -176,7 +176,7 @@ typedef struct {
 } TensorRule;
 
 typedef struct {
-  int64_t leaf, dtype, align;
+  int64_t leaf, dtype, align, nullable;
 } PointerRule;
 
 typedef union {

@@ -117,7 +117,12 @@ class AnyCall:
             )
             self.views[rule.name] = View(rule, shape, strides or _compact(shape))
         for memory in signature.tensors + signature.pointers:
-            self._part(f"{memory.name}.address", 1, 1 << 62, memory.align)
+            self._part(
+                f"{memory.name}.address",
+                int(not getattr(memory, "nullable", False)),
+                1 << 62,
+                memory.align,
+            )
         for name, scalar in self._scalars.items():
             self._part(f"{name}.given", int(scalar.default is None), 1)
             if DTYPES[scalar.dtype].is_float:
@@ -166,7 +171,8 @@ class AnyCall:
         for rule in signature.tensors + signature.pointers:
             registers.append(address := self.parts[f"{rule.name}.address"])
             empty = self.views[rule.name].empty if rule.name in self.views else FALSE
-            needs.append(either(empty, within(address, 0, address.high, rule.align)))
+            least = int(not getattr(rule, "nullable", False))
+            needs.append(either(empty, within(address, least, address.high, rule.align)))
         for scalar in signature.scalars:
             registers += self._scalar(scalar, needs)
         sizes = self._dims(signature, needs)

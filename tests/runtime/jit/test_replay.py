@@ -95,6 +95,7 @@ result = [launches(), x._version]
     + "function(x, x, library.Pair(1.0, None), CUstream(9)); result = [launches(), x.data_ptr]",
     "script": "in_script()(pointer(0x7000), 4); result = launches()",
     "direct": "library.fill(pointer(0x7000), 9); result = launches()",
+    "null": "f = in_script(); f(pointer(0), 0xFFFFFFFF); f(pointer(0), 3.0); result = launches()",
     "bound": "in_script().to(None)(pointer(0x7000), 4); result = launches()",
     "probe": "result = probe().artifacts.CUBIN[:4].hex()",
 }
@@ -113,7 +114,8 @@ def project(tmp_path_factory):
     folder = tmp_path_factory.mktemp("captured") / "project"
     shutil.copytree(ROOT / "tests/kernels/captured", folder)
     cubinet("capture", "--out", folder / "specs", "--target", "sm_90a", *app(folder, EVERYTHING))
-    cubinet("build", folder / "specs", "--out", folder / "bundle")
+    warnings = cubinet("build", folder / "specs", "--out", folder / "bundle").stderr
+    assert "always be a miss in a replay: its trace changes library.COUNTS" in warnings
     return folder
 
 
@@ -165,6 +167,11 @@ def test_functions_of_the_script_and_direct_calls_launch_on_the_null_stream(stri
     address = struct.pack("Q", 0x7000).hex()
     launches = [launch[2:] for launch in strict["script"] + strict["direct"]]
     assert launches == [[0, [address, struct.pack("i", n).hex()]] for n in (4, 5, 9)]
+
+
+def test_without_tvm_ffi_a_pointer_may_be_null_and_scalars_are_cast(strict):
+    passed = [params for *_, params in strict["null"][::2]]
+    assert passed == [["00" * 8, struct.pack("i", n).hex()] for n in (-1, 3)]
 
 
 def test_a_function_can_be_bound_to_a_device(strict):

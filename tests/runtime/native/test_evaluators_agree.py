@@ -222,7 +222,7 @@ def random_signature(pick):
     one = 1.0 if dtype.is_float else 1
     limits = [pick.choice((None, None, value)) for value in (one, one - one, one)]
     scalar = ScalarRule("s", dtype.name, *limits, 1 if dtype.is_float else pick.choice((1, 1, 3)))
-    pointers = [PointerRule("p", "f32", 8)] * (pick.random() < 0.3)
+    pointers = [PointerRule("p", "f32", 8, pick.random() < 0.5)] * (pick.random() < 0.3)
     return signature(tensors, pointers, [scalar], dims.values())
 
 

@@ -19,10 +19,10 @@ def read_reports(stem):
     return {name: case for path in paths for name, case in json.loads(path.read_text()).items()}
 
 
-def run_program(stem, parts, start=(), env=None):
+def run_program(stem, parts, start=(), env=None, without=""):
     """In `parts` processes at once, each with a share of the cases."""
-    line = 'for n in $(seq 0 $(($3 - 1))); do "$0" -m "$1" "$2" --part "$n/$3" & done; wait'
-    command = [*start, "sh", "-c", line, sys.executable, PROGRAM, stem, parts]
+    line = 'for n in $(seq 0 $(($3 - 1))); do "$0" -m "$1" "$2" --part "$n/$3" --without "$4" & done; wait'
+    command = [*start, "sh", "-c", line, sys.executable, PROGRAM, stem, parts, without]
     subprocess.run(list(map(str, command)), check=True, env=os.environ | (env or {}))
     return read_reports(stem)
 
@@ -48,9 +48,7 @@ def disk_caches(folder):
 
 
 def print_table(reports):
-    """The first call of `compiled` is mostly torch.compile's own time."""
     names = [n for n in reports["replay"] if all("bits" in r.get(n, {}) for r in reports.values())]
-    names = [name for name in names if name != "compiled"]
     print(f"{'ms for the first call':34}", *(f"{label:>9}" for label in reports))
     for label, group in [*((name, [name]) for name in names), (f"all {len(names)}", names)]:
         sums = [sum(report[name]["first"] for name in group) for report in reports.values()]
@@ -59,16 +57,19 @@ def print_table(reports):
     print(f"replay / cold: 1/{cold / ours:.0f}; replay / warm: {ours / warm:.2f}")
 
 
+def first_calls(folder, name):
+    """`cold` fills the caches that `warm` reads. `compiled` would time torch.compile."""
+    how = {"start": strictly(folder)} if name == "replay" else {"env": disk_caches(folder)}
+    return run_program(folder / f"timed-{name}", 1, without="compiled", **how)
+
+
 def main():
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("folder", type=Path, help="an empty one")
     parser.add_argument("--parts", type=int, default=1, help="processes to capture in")
     args = parser.parse_args()
-    folder, parts = args.folder.absolute(), args.parts
-    capture_and_build(folder, parts)
-    caches = disk_caches(folder)
-    reports = {name: run_program(folder / name, 1, env=caches) for name in ("cold", "warm")}
-    print_table(reports | {"replay": run_program(folder / "replay", 1, strictly(folder))})
+    capture_and_build(folder := args.folder.absolute(), args.parts)
+    print_table({name: first_calls(folder, name) for name in ("cold", "warm", "replay")})
 
 
 if __name__ == "__main__":

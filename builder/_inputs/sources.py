@@ -20,7 +20,7 @@ from runtime._jit.inputs import (
     shown,
     subject,
 )
-from runtime._jit.places import Places, is_installed
+from runtime._jit.places import Places, is_installed, is_within
 
 from .toolchain import toolchain_paths
 
@@ -50,7 +50,9 @@ def split_sources(record: Record, places: Places) -> tuple[Sources, Sources]:
     for name, digest in record.files().items():
         if name in record.outputs:
             continue
-        if name[0] == "/" or is_installed(places.locate(name) or ""):
+        path = places.locate(name) or ""
+        # The shipped specs are installed with the builder, and their kernels lie beside them.
+        if name[0] == "/" or (is_installed(path) and not is_within(path, places.folder)):
             others[_printable(name)] = digest
         else:
             own[_printable(name)] = digest
@@ -67,6 +69,16 @@ def _words_in_modules(record: Record, places: Places) -> set[str]:
     return words
 
 
+def _project_searches(record: Record) -> dict[str, list[set[str]]]:
+    """For each module, the project's folders in each search for it."""
+    searches: dict[str, list[set[str]]] = {}
+    for kind, *arguments in map(parts_of, record.answers):
+        if kind == "import":
+            folders = {entry for entry in arguments[1:] if entry.startswith("./")}
+            searches.setdefault(arguments[0], []).append(folders)
+    return searches
+
+
 def project_answers(record: Record, places: Places) -> Sources:
     """The hash of each thing that a trace learnt about the project, other than a file's bytes.
 
@@ -76,7 +88,7 @@ def project_answers(record: Record, places: Places) -> Sources:
     filled = {os.path.dirname(name) or "." for name in outputs}
     generated = {part.partition(".")[0] for name in outputs for part in name.split("/")}
     named = _words_in_modules(record, places) - sys.stdlib_module_names
-    answers = {}
+    answers, searches = {}, _project_searches(record)
     for asked, answer in record.answers.items():
         if answer == UNSETTLED or len(parts := parts_of(asked)) < 2:
             continue
@@ -87,6 +99,8 @@ def project_answers(record: Record, places: Places) -> Sources:
             last = name.rpartition(".")[2]
             # Libraries also search the project, for modules that differ between machines.
             counts = bool(details) and last not in generated and (bool(answer) or last in named)
+            # One search is recorded in two spellings, of which the shorter varies by machine.
+            counts &= not any(set(details) < other for other in searches[name])
         elif kind in ("file", "kind", "link", "real", "list", "access", "stat", "lstat"):
             counts = name.startswith("./") and not is_hash(answer)
             counts &= os.path.normpath(name) not in (

@@ -43,7 +43,7 @@ def test_wrong_output_in_the_tutorial_would_be_seen(shown, expected):
 
 
 def test_the_first_commands_of_the_readme(tmp_path):
-    (session,) = code_blocks("README.md", "console")
+    session, _ = code_blocks("README.md", "console")  # test_capture.py runs the like of the other.
     install, *commands = (line.removeprefix("$ ") for line in session.splitlines())
     assert install == 'pip install ".[build]"'  # tests/shipping installs Cubinet.
     script = ["sh", "-ec", "\n".join(commands)]

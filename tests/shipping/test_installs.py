@@ -61,7 +61,11 @@ def test_no_file_of_the_dsl_is_shipped(cubinet_wheel, bundle):
         if path.is_file() and path.stat().st_size in sizes
     }
     assert not [name for name in shipped if hashlib.sha256(shipped[name]).digest() in theirs]
-    assert {Path(name).suffix for name in files_in(bundle)} == {".json", ".cubin"}
+    assert {Path(name).suffix for name in files_in(bundle)} == {
+        ".json",
+        ".cubin",
+        ".txt",
+    }  # notices
 
 
 def test_a_plain_install_brings_only_cuda_bindings(cubinet_wheel, bundle, tmp_path):

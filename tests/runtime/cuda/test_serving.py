@@ -321,7 +321,7 @@ def test_the_most_specific_target_wins(crafted, driver, gpu, winner):
 
 def test_a_wrong_gpu_is_refused_at_load(shipped, driver):
     driver.reset(Gpu(12, 1, name="GB10"))
-    words = r"no cubin runs on GB10 \(sm_121\); the bundle has sm_90a, sm_100a"
+    words = r"no cubin runs on GB10 \(sm_121\); the bundle has sm_90a, sm_100f"
     for attempt in (shipped.preload, lambda: shipped["tile_copy"](*pair(), stream=0)):
         with pytest.raises(runtime.DeviceError, match=words):
             attempt()

@@ -81,7 +81,7 @@ def test_arguments_choose_the_variant_and_select_narrows_it(shipped):
         "early_weight": False,
         "threads": 256,
     }
-    assert (variant.params, variant.target) == (expected, "sm_100a")
+    assert (variant.params, variant.target) == (expected, "sm_100f")
     narrowed = rmsnorm.select(threads=128).select(dtype=torch.float16, early_weight=True)
     assert narrowed.explain(**given).variant.params == expected | {
         "threads": 128,

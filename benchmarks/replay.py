@@ -21,7 +21,8 @@ def read_reports(stem):
 
 def run_program(stem, parts, start=(), env=None, without=""):
     """In `parts` processes at once, each with a share of the cases."""
-    line = 'for n in $(seq 0 $(($3 - 1))); do "$0" -m "$1" "$2" --part "$n/$3" --without "$4" & done; wait'
+    one = '"$0" -m "$1" "$2" --part "$n/$3" --without "$4"'
+    line = f"for n in $(seq 0 $(($3 - 1))); do {one} & done; wait"
     command = [*start, "sh", "-c", line, sys.executable, PROGRAM, stem, parts, without]
     subprocess.run(list(map(str, command)), check=True, env=os.environ | (env or {}))
     return read_reports(stem)

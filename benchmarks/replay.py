@@ -58,6 +58,16 @@ def print_table(reports):
     print(f"replay / cold: 1/{cold / ours:.0f}; replay / warm: {ours / warm:.2f}")
 
 
+def print_reading_ahead(folder):
+    """Replay spends this while the DSL is imported, and so in no first call."""
+    script = (
+        "import sys, time, cubinet, cutlass; start = time.perf_counter(); "
+        "cubinet.replay(sys.argv[1]); print(round(1e3 * (time.perf_counter() - start)))"
+    )
+    output = subprocess.check_output([sys.executable, "-c", script, folder / "bundle"], text=True)
+    print(f"replay's own start, which reads the bundle ahead: {output.strip()} ms")
+
+
 def first_calls(folder, name):
     """`cold` fills the caches that `warm` reads. `compiled` would time torch.compile."""
     how = {"start": strictly(folder)} if name == "replay" else {"env": disk_caches(folder)}
@@ -71,6 +81,7 @@ def main():
     args = parser.parse_args()
     capture_and_build(folder := args.folder.absolute(), args.parts)
     print_table({name: first_calls(folder, name) for name in ("cold", "warm", "replay")})
+    print_reading_ahead(folder)
 
 
 if __name__ == "__main__":

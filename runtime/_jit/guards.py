@@ -189,6 +189,14 @@ def _subject(question: str) -> str:
     return _SUBJECTS.get(kind, "{}").format(place.split()[0].replace(":", ".").rstrip("."))
 
 
+def answer_about_the_dsl(guards: Guards) -> None:
+    """These import nothing, so they can be answered ahead of a hit, which then checks the memos."""
+    state = State(())
+    for question in guards.answers.keys() - _memos.keys():
+        if question.startswith(("patch ", "added ")):
+            state.recall(question)
+
+
 def changes(guards: Guards) -> Iterator[str]:
     """Says how this process differs from the builder's."""
     if guards.problem:

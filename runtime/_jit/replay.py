@@ -11,11 +11,12 @@ from .._errors import Error
 from .._formats.family import StoredVariant
 from .._formats.guards import Guards, read_guards
 from .._kernel import Kernel, dispatcher_of
-from .guards import changes
+from .guards import answer_about_the_dsl, changes
 from .key import KEY_DIGITS, Key
 from .record import device_facts
 
 _DIFFERENCES_TO_SHOW = 5
+_MAX_TO_READ_AHEAD = 256  # kernels; a process may use only a few of a larger bundle
 
 
 class Miss(Exception):
@@ -81,6 +82,14 @@ class Answers:
         for name in self._bundle:
             self._names.setdefault(name[-KEY_DIGITS:], []).append(name)
         self._hits: dict[str, list[Hit]] = {}
+        if len(self._bundle) <= _MAX_TO_READ_AHEAD:
+            self._read_ahead()
+
+    def _read_ahead(self) -> None:
+        """While the program starts, so that its first requests wait less."""
+        for hit in (hit for name in self._bundle for hit in self._stored(name)):
+            hit.variant.plan  # noqa: B018
+            answer_about_the_dsl(hit.guards)
 
     def _stored(self, name: str) -> list[Hit]:
         if name not in self._hits:

@@ -13,6 +13,11 @@ HARNESS = """
 import json, os, sys
 import habits, library
 from habits import *
+from cutlass.base_dsl.runtime import cuda
+
+# What the DSL finds on an H100, from which it derives a carveout.
+cuda.get_compute_capability_major_minor = lambda *_: (9, 0)
+cuda.get_device_attribute = lambda *_: 233472
 
 for source in json.loads(sys.argv[1]):
     if not os.fork():
@@ -59,12 +64,6 @@ HITS = [
     "width(); compiled('cached')",
 ]
 MISSES = {f"{change}; compiled('{name}')": reason for name, (change, reason) in CHANGES.items()}
-# What the DSL finds on an H100, from which it derives a carveout.
-AS_ON_A_GPU = (
-    "from cutlass.base_dsl.runtime import cuda; "
-    "cuda.get_compute_capability_major_minor = lambda: (9, 0); "
-    "cuda.get_device_attribute = lambda *_: 233472; "
-)
 
 
 def run(project, command, statements, rank=0):
@@ -82,7 +81,7 @@ def project(tmp_path_factory):
     (folder / "extra/fast_path.py").write_text("TILE = 2")
     capture = ("capture", "--out", "specs")
     run(folder, capture, ["compiled('rank')", "compiled('enum')"], rank=1)
-    run(folder, capture, [AS_ON_A_GPU + each for each in HITS])
+    run(folder, capture, HITS)
     built = run_python("-m", "cubinet", "build", "specs", "--out", "bundle", cwd=folder)
     assert "always be a miss" not in built.stderr
     return folder

@@ -2,6 +2,7 @@
 
 import hashlib
 import json
+import operator
 import os
 import sys
 import tempfile
@@ -33,6 +34,8 @@ from .._workers.outcome import Product
 _LAYOUT = 4  # of a variant's record; builders with another one can share the folder
 _VERSIONS_TO_KEEP = 8  # of one variant, so that going back to a branch rebuilds nothing
 _CHOOSE_ANOTHER = "Name a folder that you can write to with --cache, or in CUBINET_CACHE."
+_SETTINGS = ("options", "env", "device", "inputs", "import_roots", "captured")
+_settings_of = operator.attrgetter(*_SETTINGS)
 _CAUSES = {
     "recipe": "its spec changed",
     "options": "its options changed",
@@ -110,6 +113,7 @@ class Cache:
         self._surroundings: dict[Path, Surroundings] = {}
         self._sources: dict[tuple[str, Path], tuple[Sources, Sources, Sources]] = {}
         self._owners: Owners | None = None
+        self._settings: dict[str, dict[str, str]] = {}  # Most jobs have the same.
         self._shared: dict[int, tuple[object, str]] = {}
 
     def check_writable(self) -> None:
@@ -145,9 +149,11 @@ class Cache:
     def _key(self, job: Job) -> dict[str, str]:
         recipe = dict(vars(job.recipe))
         recipe |= {p: self._shared_hash(recipe[p]) for p in ("bindings", "signature", "guard")}
-        parts = ("options", "env", "device", "inputs", "import_roots", "captured")
-        hashes = {part: _short_hash(getattr(job, part)) for part in parts}
-        return {"recipe": _short_hash(recipe)} | hashes | self._tools
+        settings = _settings_of(job)
+        if (text := repr(settings)) not in self._settings:
+            hashes = zip(_SETTINGS, map(_short_hash, settings), strict=True)
+            self._settings[text] = dict(hashes) | self._tools
+        return {"recipe": _short_hash(recipe)} | self._settings[text]
 
     def _shared_hash(self, value: object) -> str:
         """Many jobs hold the very same object, which is slow to spell out."""

@@ -1,6 +1,7 @@
 """The `build` command."""
 
 import argparse
+import atexit
 import functools
 import gc
 import math
@@ -114,6 +115,7 @@ def _write_ptx(folder: Path, results: Sequence[Result], cache: Cache) -> None:
 def run(args: argparse.Namespace) -> int:
     _check_usage(args)
     gc.set_threshold(_COLLECT_AFTER)
+    atexit.register(gc.freeze)  # Python's last collection would walk them too.
     selection = Selection(args.only, args.target, args.variant, args.full)
     write_pending_specs(args.specs)
     expansions = select(args.specs, selection)

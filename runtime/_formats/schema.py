@@ -159,6 +159,9 @@ def parse_json(content: bytes) -> Any:
         raise Malformed("JSON", str(error)) from None
 
 
+_AS_THEY_ARE = frozenset((str, int, bool, type(None)))
+
+
 def to_data(value: Any) -> Any:
     """Records as the plain data that their readers take."""
     if value is None or isinstance(value, (str, int)):
@@ -169,9 +172,11 @@ def to_data(value: Any) -> Any:
             if value[key] == default:
                 del value[key]
     if isinstance(value, dict):
-        return {key: to_data(item) for key, item in value.items()}
+        return {
+            k: item if type(item) in _AS_THEY_ARE else to_data(item) for k, item in value.items()
+        }
     if isinstance(value, (list, tuple)):
-        return [to_data(item) for item in value]
+        return [item if type(item) in _AS_THEY_ARE else to_data(item) for item in value]
     if isinstance(value, bytes):
         return value.hex()
     return value if math.isfinite(value) else str(value)

@@ -69,8 +69,8 @@ def _cuda_has_started() -> bool:
 def _active_clusters() -> list[int]:
     """For each size from 2. A library may cache these, so a trace does not show which it needs."""
     counts: list[int] = []
-    # The DSL raises RuntimeError for a size that this GPU does not have.
-    with contextlib.suppress(RuntimeError):
+    # It fails for a size that this GPU lacks, or with no context, and the program must run on.
+    with contextlib.suppress(Exception):
         info = dsl.hardware_info(find_context(None).ordinal)
         for size in range(2, MAX_CLUSTER + 1):
             counts.append(int(info.get_max_active_clusters(size)))
@@ -170,7 +170,7 @@ class Recorder:
         names = {name for reader, name in read if reader in readers and name in os.environ}
         label = re.sub(r"\W", "_", key.label, flags=re.ASCII).strip("_")[:60] or "kernel"
         return {
-            "site": call_site(),
+            "site": "the DSL's HardwareInfo" if key.is_probe else call_site(),
             "label": key.label,
             "name": f"{label}_{key.digest[:KEY_DIGITS]}",
             "description": key.description,

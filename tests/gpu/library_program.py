@@ -1,6 +1,6 @@
 """A program that uses the wrappers of quack and FlashAttention, the bare DSL, and not Cubinet.
 
-    python -m tests.gpu.library_program REPORT [--part I/N] [--only WORD] [--without WORD]
+    python -m tests.gpu.library_program REPORT [--part I/N] [--only WORD...] [--without WORD]
 
 It writes REPORT.RANK.json: for each case a hash of its results' bits, and how long it took.
 """
@@ -208,14 +208,14 @@ def main():
     parser = argparse.ArgumentParser()
     parser.add_argument("report")
     parser.add_argument("--part", default="0/1")
-    parser.add_argument("--only", default="")
+    parser.add_argument("--only", nargs="+", default=[""])
     parser.add_argument("--without")
     args = parser.parse_args()
     index, count = map(int, args.part.split("/"))
     normal(8, grad=True).sum().backward()  # So that no case pays for torch's own start.
     report = {}
     for case in CASES[index::count]:
-        if args.only in name_of(case) and args.without != name_of(case):
+        if any(word in name_of(case) for word in args.only) and args.without != name_of(case):
             try:
                 report[name_of(case)] = measure(case)
             except Exception:

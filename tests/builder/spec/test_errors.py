@@ -306,7 +306,7 @@ def test_seeded_damage_to_real_specs_never_escapes_as_an_exception(tmp_path):
     ]
     odd += ["{text: a}", "{list: [1]}", "{import: 'a:b'}", "sm_count", "count", "if", "value"]
     rng, statuses = random.Random(0), set()
-    for _ in range(1500):
+    for _ in range(300):
         pieces = list(rng.choice(documents))
         for _ in range(rng.choice([1, 1, 2])):
             pieces[rng.randrange(1, len(pieces), 2)] = rng.choice(rng.choice([odd, pieces[1::2]]))

@@ -10,12 +10,13 @@ from tests.support.commands import run_python
 pytest.importorskip("quack")
 
 
-@pytest.mark.parametrize("case", ["gemm_act-relu", "attention-softcap"])
-def test_a_strict_replay_launches_every_call(case, driver_folder, tmp_path):
+def test_a_strict_replay_launches_a_closure_and_a_class_made_at_run_time(driver_folder, tmp_path):
+    cases = ("attention-softcap", "gemm_act-relu")
     rehearsal = ("-m", "tests.support.library_rehearsal", driver_folder / "libcuda.so.1")
-    program = ("--", sys.executable, *rehearsal, tmp_path / "report", "--only", case)
+    program = ("--", sys.executable, *rehearsal, tmp_path / "report", "--only", *cases)
     run_python("-m", "cubinet", "capture", "--out", tmp_path / "specs", *program)
     run_python("-m", "cubinet", "build", tmp_path / "specs", "--out", tmp_path / "bundle")
     output = run_python("-m", "cubinet", "run", tmp_path / "bundle", "--strict", *program).stdout
-    assert "error" not in json.loads((tmp_path / "report.0.json").read_text())[case]
-    assert json.loads(output) == {"launches": 4}
+    report = json.loads((tmp_path / "report.0.json").read_text())
+    assert [report[case].get("error") for case in cases] == [None, None]
+    assert json.loads(output)["launches"] >= 4  # Each is called again until its bits differ.

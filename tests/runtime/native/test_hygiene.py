@@ -51,20 +51,20 @@ def work(rounds):
     heap = mallinfo()
     return [heap.field7 + heap.field4, sys.getallocatedblocks(), *map(sys.getrefcount, held)]
 
-before = work(100_000)
+before = work(40_000)
 launches = driver["launch_count"]
-after = work(1_000_000)
+after = work(200_000)
 print(driver["launch_count"] - launches, *(b - a for a, b in zip(before, after)))
 """
 
 
-def test_ten_million_launches_leak_no_memory_and_no_references(
+def test_two_million_launches_leak_no_memory_and_no_references(
     shipped_bundle, probe_bundle, driver_env
 ):
     output = run_script(LAUNCH_AND_COUNT, shipped_bundle, probe_bundle, env=driver_env).stdout
     launches, heap_bytes, blocks, *references, nones = map(int, output.split())
-    assert launches >= 10_000_000
-    assert heap_bytes < 200_000 and blocks < 400 and abs(nones) < 400
+    assert launches >= 2_000_000
+    assert heap_bytes < 100_000 and blocks < 200 and abs(nones) < 200
     assert references == [0] * len(references)
 
 

@@ -11,18 +11,22 @@ from collections.abc import Iterator
 from types import CodeType, FrameType
 from typing import Any
 
-from runtime._jit.fingerprints import is_foundation, label_of
+from runtime._jit.fingerprints import is_followed, is_foundation, label_of
 from runtime._jit.frameworks import SETTINGS
-from runtime._jit.patches import dsl_functions, home_of
-from runtime._jit.references import OWN_FOLDERS, codes_in, file_of, is_dsl, look_up, reference_to
+from runtime._jit.patches import dsl_functions
+from runtime._jit.references import (
+    OWN_FOLDERS,
+    codes_in,
+    file_of,
+    home_of,
+    is_dsl,
+    look_up,
+    reference_to,
+)
 from runtime._jit.values import Undescribable
 
 # With one of these, any text in the code may be the name of an attribute.
 _BY_TEXT = {"vars", "__dict__", "attrgetter", "methodcaller"}
-
-
-def _is_followed(module: str) -> bool:
-    return not is_dsl(module) and not is_foundation(module)
 
 
 def _imported(name: str, importer: dict[str, Any]) -> list[str]:
@@ -54,7 +58,7 @@ class TraceWatch:
 
         def noting(look_up: Any) -> Any:
             def note_name(owner: Any, name: str, *default: Any) -> Any:
-                if _is_followed(str(sys._getframe(1).f_globals.get("__name__"))):
+                if is_followed(str(sys._getframe(1).f_globals.get("__name__"))):
                     self.names.add(name)  # It may be computed, and so in no code.
                 return look_up(owner, name, *default)
 
@@ -62,7 +66,7 @@ class TraceWatch:
 
         def note_import(name: str, package: str | None = None) -> Any:
             module = real[2](name, package)
-            if _is_followed(str(sys._getframe(1).f_globals.get("__name__"))):
+            if is_followed(str(sys._getframe(1).f_globals.get("__name__"))):
                 self._imported.add(module.__name__)
             return module
 
@@ -83,7 +87,7 @@ class TraceWatch:
         finders = {name for name in owners if name.startswith(("_", "pkg_resources", "six"))}
         for code, names in self._ran.items():
             module = str(names.get("__name__"))
-            if not _is_followed(module) or code.co_filename.startswith(OWN_FOLDERS):
+            if not is_followed(module) or code.co_filename.startswith(OWN_FOLDERS):
                 continue
             # The DSL runs a definition again, and Python imports, in code that is no function.
             if code.co_name != "<module>" and module.partition(".")[0] not in finders:
@@ -127,7 +131,7 @@ class TraceWatch:
             if "." not in path and function.__module__ != home and path not in named.get(home, ()):
                 continue  # It is only imported there.
             # Many share one decorator's code, so what is inside that tells which of them ran.
-            inner = function if _is_followed(home_of(function)) else inspect.unwrap(function)
+            inner = function if is_followed(home_of(function)) else inspect.unwrap(function)
             if getattr(inner, "__code__", None) in self._ran and not is_foundation(home_of(inner)):
                 questions.add(f"function {place}")
                 if "." in path:

@@ -29,6 +29,7 @@ from .references import (
     closure_of,
     code_text,
     globals_named_by,
+    home_of,
     is_dsl,
     is_generated,
     is_standard,
@@ -73,6 +74,11 @@ def is_foundation(module: str) -> bool:
     return module.partition(".")[0] in _FRAMEWORKS or is_standard(module)
 
 
+def is_followed(module: str) -> bool:
+    """The application's and its libraries' modules, whose insides are compared."""
+    return not is_dsl(module) and not is_foundation(module)
+
+
 def shortened(text: str) -> str:
     if len(text) <= _MAX_TEXT and text.isascii() and text.isprintable():
         return text
@@ -93,7 +99,7 @@ def origin_of(function: Any, main: str = MAIN) -> str:
     code = dsl.written_code(function)
     if code.co_filename.startswith(OWN_FOLDERS):
         return OURS
-    module = label_of(function.__globals__.get("__name__"), main)
+    module = label_of(home_of(function), main)
     line = "" if is_foundation(module) else f":{position_of(code)}"
     return f"{module}.{code.co_qualname}{line}"
 
@@ -144,13 +150,13 @@ class Fingerprints:
     def _function(self, function: Any) -> str:
         if dsl.is_decorator_wrapper(function):
             return f"@{dsl.decorator_of(function)} {self.of(function.__wrapped__)}"
-        origin, module = origin_of(function, self._main), str(function.__globals__.get("__name__"))
+        origin = origin_of(function, self._main)
         if is_generated(function):
             if function.__name__ in _OF_RECORDS:
                 return f"{function.__name__}({self._all(function.__defaults__ or ())})"
             self.memo.is_volatile = True
             origin = f"{code_text(function.__code__)} {self._named(globals_named_by(function))}"
-        elif origin == OURS or is_dsl(module) or is_foundation(module):
+        elif origin == OURS or not is_followed(home_of(function)):
             if registry := vars(function).get("registry"):  # of `functools.singledispatch`
                 return self.of(registry)
             inner = vars(function).get("__wrapped__")
@@ -182,7 +188,7 @@ class Fingerprints:
 
     def _class(self, cls: type) -> str:
         module = self.label(cls.__module__)
-        if is_foundation(module) or is_dsl(module) or reference_to(cls):
+        if not is_followed(module) or reference_to(cls):
             self.met.append(cls)
             return f"{module}.{cls.__qualname__}"
         self.memo.is_volatile = True
@@ -204,11 +210,10 @@ class Fingerprints:
             return f"{name}{sorted(members) if name == 'Union' else members}"
         if isinstance(value, type):
             return self._class(value)
-        if kind is _CACHED and type(inner := inspect.unwrap(value)) is types.FunctionType:
-            home = str(inner.__globals__.get("__name__"))
-            if not is_dsl(home) and not is_foundation(home):
-                self.memo.is_volatile = True
-                self.caches.append(value)
+        cached = inspect.unwrap(value) if kind is _CACHED else None
+        if type(cached) is types.FunctionType and is_followed(home_of(cached)):
+            self.memo.is_volatile = True
+            self.caches.append(value)
         if kind in (staticmethod, classmethod, _CACHED):
             return f"{kind.__name__} {self.of(value.__wrapped__)}"
         if isinstance(value, enum.Enum):

@@ -18,9 +18,18 @@ from .frameworks import setting
 from .hashes import Hashes, modified_ns
 from .inputs import Record, Surroundings, subject
 from .memo import Memo
-from .patches import UNPATCHED, additions, home_of, patch_questions, patches
+from .patches import UNPATCHED, additions, patch_questions, patches
 from .places import Places
-from .references import MAIN, MISSING, cache_entries, file_of, is_dsl, members_at, reference_to
+from .references import (
+    MAIN,
+    MISSING,
+    cache_entries,
+    file_of,
+    home_of,
+    is_dsl,
+    members_at,
+    reference_to,
+)
 from .values import Undescribable, digest_of
 
 _SUBJECTS = {

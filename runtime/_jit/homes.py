@@ -8,9 +8,9 @@ from collections.abc import Iterable
 from types import FunctionType, ModuleType
 from typing import NamedTuple
 
-from .fingerprints import is_foundation
+from .fingerprints import is_followed
 from .places import is_installed
-from .references import MAIN, OWN_FOLDERS, file_of, is_dsl, module_label, source_of
+from .references import MAIN, OWN_FOLDERS, file_of, module_label, source_of
 from .values import Undescribable
 
 
@@ -41,7 +41,7 @@ def _root_of(module: str) -> str:
 
 def _is_applications(module: str) -> bool:
     path = file_of(module)
-    if is_dsl(module) or is_foundation(module) or not path.endswith(".py"):
+    if not is_followed(module) or not path.endswith(".py"):
         return False
     if is_installed(os.path.realpath(path)) or path.startswith(OWN_FOLDERS):
         return False

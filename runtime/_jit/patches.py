@@ -11,9 +11,9 @@ from types import FunctionType
 from typing import Any
 
 from . import dsl
-from .fingerprints import ABSENT, OURS, is_foundation, origin_of
+from .fingerprints import ABSENT, OURS, is_followed, origin_of
 from .memo import Memo
-from .references import OWN_FOLDERS, is_dsl, look_up, members_at
+from .references import OWN_FOLDERS, home_of, is_dsl, look_up, members_at
 
 UNPATCHED = "its own"
 
@@ -24,14 +24,9 @@ def function_in(member: Any) -> Any:
     return member if type(member) is FunctionType else None
 
 
-def home_of(function: Any) -> str:
-    return str(function.__globals__.get("__name__"))
-
-
 def is_foreign(function: Any) -> bool:
-    home = home_of(function)
-    is_known = is_dsl(home) or is_foundation(home)
-    return not is_known and not function.__code__.co_filename.startswith(OWN_FOLDERS)
+    is_ours = function.__code__.co_filename.startswith(OWN_FOLDERS)
+    return is_followed(home_of(function)) and not is_ours
 
 
 def dsl_functions() -> Iterator[tuple[str, Any]]:

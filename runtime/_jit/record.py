@@ -17,13 +17,14 @@ from .._formats.interpreter import MAX_CLUSTER
 from . import dsl
 from .homes import find_homes
 from .key import KEY_DIGITS, Key
-from .patches import dsl_functions, home_of, is_foreign
+from .patches import dsl_functions, is_foreign
 from .references import (
     MAIN,
     OWN_FOLDERS,
     code_text,
     codes_in,
     file_of,
+    home_of,
     is_dsl,
     module_label,
     state_of,

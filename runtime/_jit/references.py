@@ -37,6 +37,10 @@ def is_dsl(module: str) -> bool:
     return module.partition(".")[0] == "cutlass"
 
 
+def home_of(function: Any) -> str:
+    return str(function.__globals__.get("__name__"))
+
+
 def look_up(module: str, qualified: str) -> Any:
     """With no `__getattr__` run, since a module's may import or warn."""
     found: Any = sys.modules.get(module, MISSING)

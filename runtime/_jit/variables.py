@@ -7,8 +7,8 @@ from collections.abc import Iterator
 from types import FrameType
 from typing import Any
 
-from .fingerprints import is_foundation
-from .references import MAIN, OWN_FOLDERS, is_dsl, module_label
+from .fingerprints import is_followed, is_foundation
+from .references import MAIN, OWN_FOLDERS, module_label
 
 SCAN = "="  # in place of a name: the reader went through all of them
 Read = tuple[str, str]  # the module that read a variable, and the variable
@@ -37,7 +37,7 @@ class VariableReads:
         while frame and _is_plumbing(frame):
             frame = frame.f_back
         reader = str(frame.f_globals.get("__name__")) if frame else "os"
-        if is_foundation(reader) or is_dsl(reader) or "._jit." in reader:
+        if not is_followed(reader) or "._jit." in reader:
             return
         while frame and frame.f_code.co_name != "<module>":
             frame = frame.f_back

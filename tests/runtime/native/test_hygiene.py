@@ -48,6 +48,7 @@ def work(rounds):
             rmsnorm(x, weight, x, stream=side)
         runtime.load(sys.argv[2])["control"](counts, 1, stream=0)
     gc.collect()
+    sys._clear_type_cache()  # It keeps up to 4,096 names alive, by their addresses.
     heap = mallinfo()
     return [heap.field7 + heap.field4, sys.getallocatedblocks(), *map(sys.getrefcount, held)]
 
@@ -64,7 +65,7 @@ def test_two_million_launches_leak_no_memory_and_no_references(
     output = run_script(LAUNCH_AND_COUNT, shipped_bundle, probe_bundle, env=driver_env).stdout
     launches, heap_bytes, blocks, *references, nones = map(int, output.split())
     assert launches >= 2_000_000
-    assert heap_bytes < 100_000 and blocks < 200 and abs(nones) < 200
+    assert heap_bytes < 100_000 and blocks < 50 and abs(nones) < 50
     assert references == [0] * len(references)
 
 

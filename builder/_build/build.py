@@ -58,6 +58,8 @@ class VariantsFailed(BuildError):
             f"{len(failures)} of {total} variants failed, so the bundle is unchanged. "
             "The others are in the cache."
         )
+        if any(job.captured for job, _ in failures):
+            summary += " To leave a captured compile to the JIT, delete its spec."
         super().__init__("\n".join([*blocks, summary]))
 
 

@@ -55,7 +55,7 @@ class Sampler:
         signature, pick = self._signature, self._random
         words = [
             0
-            if getattr(rule, "nullable", False) and not pick.randrange(4)
+            if rule.nullable and not pick.randrange(4)
             else pick.randrange(1, (1 << 47) // step) * step
             for rule in signature.tensors + signature.pointers
             for step in [rule.align if style in ("any", "small") else max(rule.align, _ROUND)]

@@ -93,7 +93,20 @@ class StandIns:
         self._sizes: list[RunTimeSize] = []
         self.markers = Markers()
 
-    def _tensor(self, rule: TensorRule, annotation: Any) -> Any:
+    def _element_type(self, rule: TensorRule | PointerRule, binding: Binding) -> Any:
+        if binding.traced_as is None:
+            return dsl_type(rule.dtype)
+        found, bits = find_object(binding.traced_as, self._folder), DTYPES[rule.dtype].bits
+        is_number = isinstance(found, type) and issubclass(found, cutlass.Numeric)
+        if not is_number or found.width != bits:
+            actual = f"has {found.width}" if is_number else "is no number type"
+            raise VariantError(
+                f"{rule.name}: expected `traced_as` to name one of the DSL's number types with the "
+                f"{bits} bits of {rule.dtype}, but {binding.traced_as} {actual}."
+            )
+        return found
+
+    def _tensor(self, rule: TensorRule, element_type: Any, annotation: Any) -> Any:
         marked = Marked(
             rule.name, f"a tensor of {rule.dtype}", [(f"{rule.name}.address",)], ["i64"]
         )
@@ -113,7 +126,7 @@ class StandIns:
         strides = tuple(size(factors, rule.strides is None) for factors in _strides(rule))
         # The DSL turns a tensor into an Array only where it is itself the entry's parameter.
         make = make_fake_array if wants_array(annotation) else cute.runtime.make_fake_tensor
-        fake = make(dsl_type(rule.dtype), shape, strides, assumed_align=rule.align)
+        fake = make(element_type, shape, strides, assumed_align=rule.align)
         return self.markers.mark(fake, marked)
 
     def make(self, binding: Binding, annotation: Any = None) -> Any:
@@ -122,10 +135,12 @@ class StandIns:
             case "const":
                 return _constant(realise(binding.value, self._folder), binding.param, annotation)
             case "tensor" if isinstance(rule, TensorRule):
-                return self._tensor(rule, annotation)
+                return self._tensor(rule, self._element_type(rule, binding), annotation)
             case "pointer" if isinstance(rule, PointerRule):
                 space = getattr(cutlass.AddressSpace, binding.value)
-                fake = cute.runtime.make_ptr(dsl_type(rule.dtype), 0, space, rule.align)
+                fake = cute.runtime.make_ptr(
+                    self._element_type(rule, binding), 0, space, rule.align
+                )
                 return self.markers.mark(
                     fake, Marked(name, "a pointer", [(f"{name}.address",)], ["i64"])
                 )

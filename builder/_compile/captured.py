@@ -7,11 +7,13 @@ import os
 import re
 import sys
 from collections.abc import Callable, Iterator, Sequence
+from dataclasses import replace
 from multiprocessing.connection import Connection
 from typing import Any, TypeVar
 
 from runtime._formats.guards import Guards
 from runtime._formats.schema import to_json
+from runtime._formats.signature import Fact
 from runtime._jit import dsl
 from runtime._jit.fingerprints import OURS, is_foundation, label_of
 from runtime._jit.guards import State
@@ -28,27 +30,30 @@ from runtime._jit.values import Undescribable, digest_of
 from runtime._jit.variables import SCAN, Read, VariableReads
 
 from .._errors import VariantError
+from .._lift.workspaces import workspace_answers
 from .._spec.jobs import Job
+from .._spec.signature import cluster_requirement
 from .._spec.values import Reference
 from .._workers.process import worker_environment
 from .flattening import Slot
 from .forking import copy_running
 from .objects import import_module_of
+from .planning import Compiled
 from .questions import TraceWatch
 
-Fact = TypeVar("Fact")
+Name = TypeVar("Name")
 _ABOUT_FILES = ("file", "kind", "link", "stat", "lstat", "access", "list", "cwd")
 _CODE_FILE = re.compile(r"\.(pyc?|so[.\d]*)$")
 
 
-class Asked(dict[Fact, int]):
+class Asked(dict[Name, int]):
     """Facts about the GPU, which note those that a kernel asks for."""
 
-    def __init__(self, facts: dict[Fact, int]) -> None:
+    def __init__(self, facts: dict[Name, int]) -> None:
         super().__init__(facts)
-        self.asked: dict[Fact, int] = {}
+        self.asked: dict[Name, int] = {}
 
-    def __getitem__(self, name: Fact) -> int:
+    def __getitem__(self, name: Name) -> int:
         return self.asked.setdefault(name, super().__getitem__(name))
 
 
@@ -131,12 +136,24 @@ class CapturedBuild:
             raise VariantError(
                 "its trace differs from the one that the application made, so it would be another "
                 "kernel. A source has changed since the capture, or the application changes "
-                "something that the kernel reads after importing it. Capture again, or delete "
-                f"{job.spec_path.name} to leave this compile to the JIT."
+                "something that the kernel reads after importing it. Capture again."
             )
         return ""
 
-    def guards(self, before: Record, after: Record, trace_again: Callable[[], object]) -> bytes:
+    def with_cluster_checks(self) -> Job:
+        """A call by name must check the counts too. Only the trace tells which of them matter."""
+        job, counts = self._job, sorted(self.clusters.asked.items())
+        signature, guard = job.recipe.signature, job.recipe.guard
+        facts = (*signature.facts, *(Fact("active_clusters", size) for size, _ in counts))
+        checks = (cluster_requirement(*pair, "Capture it again on this GPU") for pair in counts)
+        signature = signature._replace(facts=tuple(dict.fromkeys(facts)))
+        return replace(
+            job, recipe=replace(job.recipe, signature=signature, guard=(*guard, *checks))
+        )
+
+    def guards(
+        self, compiled: Compiled, before: Record, after: Record, trace_again: Callable[[], object]
+    ) -> bytes:
         job, captured, names = self._job, self._captured, self._watch.names
         description = json.loads(captured.key)
         problem = self._why_not_comparable(description)
@@ -162,13 +179,11 @@ class CapturedBuild:
                 anchor = own, os.path.relpath(job.folder, os.path.dirname(paths[own]))
         except Undescribable as reason:
             problem = problem or str(reason)
-        facts = self.facts.asked
-        if self.clusters.asked and "sm_count" in self.facts:  # A call by name checks only facts.
-            facts = facts | {"sm_count": self.facts["sm_count"]}
         guards = Guards(
             *(digest_of(description), captured.trace, dsl.VERSION, problem, captured.key),
             *(captured.changed, " ".join(sorted(self._watch.names)), answers, cached),
-            *(anchor, files, facts, tuple(sorted(self.clusters.asked.items()))),
+            *(anchor, files, self.facts.asked, tuple(sorted(self.clusters.asked.items()))),
+            workspace_answers(compiled.host.module, compiled.python_names),
         )
         return to_json(guards)
 

@@ -98,7 +98,8 @@ class _Worker:
                 compiled = compile_variant(job, captured)
             if captured and before:
                 again = functools.partial(compile_variant, job, captured)
-                guards = captured.guards(before, self._tracker.record(), again)
+                guards = captured.guards(compiled, before, self._tracker.record(), again)
+                job = captured.with_cluster_checks()
         if self._answers.unanswered:
             raise VariantError(self._answers.unanswered)
         plan = make_plan(job, compiled)

@@ -21,7 +21,8 @@ from runtime._formats.plan import (
 from .llvm_text import NAME, Module
 from .llvm_types import Unliftable
 
-_QUERY = "QueryWorkspaceRequirements"
+Need = tuple[int, ...]  # a size and an alignment
+_QUERY, _KERNEL_QUERY = "QueryWorkspaceRequirements", "queryDeviceWorkspace"
 _ALIGNMENT = 256  # of whatever the driver allocates
 _FIRST_MARKER, _MARKER_STEP = 0x5753_5043 << 32, 1 << 16
 _ELSEWHERE = "uses the compiler's workspace as more than one whole parameter of its kernel"
@@ -32,20 +33,42 @@ class Appended(NamedTuple):
     size: int
 
 
+def _requirement(module: Module, query: str) -> Need:
+    stored = re.findall(r"store i64 (\S+),", "\n".join(module.body(query.strip('"'))))
+    if len(stored) != 2 or not all(map(str.isdigit, stored)):
+        raise Unliftable("needs a workspace whose size is known only at run time")
+    return int(stored[0]), int(stored[1])
+
+
+def _entry_requirements(module: Module) -> list[Need]:
+    query = "\n".join(module.body(_QUERY)) if f"@{_QUERY}(" in module.text else ""
+    return [_requirement(module, name) for name in re.findall(rf"call i32 @({NAME})\(", query)]
+
+
 def appended_workspaces(module: Module) -> list[Appended]:
     """In the order of the host function's last parameters."""
-    query = "\n".join(module.body(_QUERY)) if f"@{_QUERY}(" in module.text else ""
     found: list[Appended] = []
-    for name in re.findall(rf"call i32 @({NAME})\(", query):
-        stored = re.findall(r"store i64 (\S+),", "\n".join(module.body(name.strip('"'))))
-        if len(stored) != 2 or not all(map(str.isdigit, stored)):
-            raise Unliftable("needs a workspace whose size is known only at run time")
-        size, align = map(int, stored)
+    for size, align in _entry_requirements(module):
         if size > MAX_WORKSPACE_BYTES or align > _ALIGNMENT:
             raise Unliftable(f"needs a workspace of {size} bytes, aligned to {align}")
         if size:
             found.append(Appended(_FIRST_MARKER + len(found) * _MARKER_STEP, size))
     return found
+
+
+def workspace_answers(module: Module, python_names: dict[str, str]) -> dict[str, tuple[Need, ...]]:
+    """What the DSL's queries would tell a program, of the entry and of each kernel.
+
+    A kernel that was traced twice, with different needs, has no answer.
+    """
+    needs: dict[str, set[Need]] = {}
+    for symbol, name in python_names.items():
+        if (query := f"{symbol}_{_KERNEL_QUERY}") in module.text:
+            needs.setdefault(f"kernel {name}", set()).add(_requirement(module, query))
+    answers = {name: tuple(found) for name, found in needs.items() if len(found) == 1}
+    if f"@{_QUERY}(" in module.text:
+        answers["entry"] = tuple(_entry_requirements(module))
+    return answers
 
 
 def _workspace_of(site: Site, sizes: dict[Param, int]) -> Workspace | None:

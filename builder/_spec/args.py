@@ -12,12 +12,12 @@ from .model import GROUP_KINDS, ArgSpec, walk_args
 from .yaml_nodes import Node
 
 COMMON_KEYS = ("param", "if")
-_TENSOR_KEYS = ("shape", "strides", "align", "large", "count", "overlaps")
+_TENSOR_KEYS = ("shape", "strides", "align", "large", "count", "overlaps", "traced_as")
 KIND_KEYS: dict[str, tuple[str, ...]] = {
     "input": _TENSOR_KEYS,
     **dict.fromkeys(("output", "inout"), (*_TENSOR_KEYS, "in_place")),
     "scalar": ("default", "min", "max", "multiple_of", "value", "count"),
-    "pointer": ("align", "count", "generic", "nullable"),
+    "pointer": ("align", "count", "generic", "nullable", "traced_as"),
     "const": (),
     "none": (),
     "stream": (),

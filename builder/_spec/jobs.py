@@ -24,6 +24,7 @@ class Binding:
     name: str = ""  # of its rule in the signature, or of a scalar's variable
     value: Any = None  # a constant, a scalar's dtype, a struct's class or a pointer's space
     members: tuple["Binding", ...] = ()
+    traced_as: Reference | None = None  # the kernel's element type, if it is not the caller's
 
 
 @dataclass(frozen=True)

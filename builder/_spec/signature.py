@@ -31,7 +31,17 @@ from .model import GROUP_KINDS, ArgSpec
 from .operators import active_clusters, arithmetic, both, choose, compare, either
 from .ranges import may_hold
 from .scope import VariantScope, number_kind
-from .values import ACTIVE_CLUSTERS, FREE, Late, is_dim, shown, variable, variables_in, whole
+from .values import (
+    ACTIVE_CLUSTERS,
+    FREE,
+    Late,
+    Reference,
+    is_dim,
+    shown,
+    variable,
+    variables_in,
+    whole,
+)
 
 _FLOAT_ALIGNMENT = 16
 
@@ -53,6 +63,13 @@ def read_shape(formula: Formula, scope: VariantScope, what: str = "extent") -> t
             expected = f"each {what} to be a dim or an integer from {low} to {MAX_NARROW_SPAN}"
             raise formula.error(f"expected {expected}, got {shown(term)}", scope)
     return terms
+
+
+def cluster_requirement(size: int, assumed: int, remedy: str) -> Requirement:
+    actual = active_clusters(size)
+    built_for = f"it was built for a device with active_clusters({size}) = {assumed}"
+    text = f"{built_for}, and this one has {{}}. {remedy}"
+    return Requirement(compare("==", actual, assumed), "device", text, (actual,))
 
 
 class SignatureBuilder:
@@ -85,14 +102,24 @@ class SignatureBuilder:
         if arg.kind == "scalar":
             return self._scalar(arg, name)
         dtype = arg.keys[arg.kind].dtype(self._scope)
+        traced_as = self._traced_as(arg)
         if arg.kind in TENSOR_KINDS:
             self._tensors.append((self._tensor(arg, name, dtype), arg))
-            return Binding(arg.param, "tensor", name)
+            return Binding(arg.param, "tensor", name, traced_as=traced_as)
         is_generic, is_nullable = (
             key in arg.keys and arg.keys[key].holds(self._scope) for key in ("generic", "nullable")
         )
         self._pointers.append(PointerRule(name, dtype.name, self._align(arg, dtype), is_nullable))
-        return Binding(arg.param, "pointer", name, "generic" if is_generic else "gmem")
+        space = "generic" if is_generic else "gmem"
+        return Binding(arg.param, "pointer", name, space, traced_as=traced_as)
+
+    def _traced_as(self, arg: ArgSpec) -> Reference | None:
+        value = arg.keys["traced_as"].fixed(self._scope) if "traced_as" in arg.keys else None
+        if not isinstance(value, Reference | None):
+            expected = "one of the DSL's number types, as in {import: cutlass:TFloat32}"
+            problem = f"expected {expected}, got {shown(value)}"
+            raise arg.keys["traced_as"].error(problem, self._scope)
+        return value
 
     def _align(self, arg: ArgSpec, dtype: DType) -> int:
         size = max(dtype.bits // 8, 1)
@@ -241,13 +268,8 @@ class SignatureBuilder:
         conditions = [formula.condition(scope) for formula in spec.when]
         arguments, self._steps = self._steps, []
         for size, assumed in scope[ACTIVE_CLUSTERS].items():
-            actual = active_clusters(size)
-            text = (
-                f"it was built for a device with active_clusters({size}) = {assumed}, and this one "
-                "has {}. Change `device` in its spec and build again"
-            )
-            source = spec.device[ACTIVE_CLUSTERS]
-            self._require(compare("==", actual, assumed), "device", text, source, actual)
+            step = cluster_requirement(size, assumed, "Change `device` in its spec and build again")
+            self._steps.append((step, spec.device[ACTIVE_CLUSTERS]))
         for formula, condition in zip(spec.when, conditions, strict=True):
             names = [n for n in variables_in(condition) if n in spec.dims][:8]
             found = ", ".join(f"{name} = {{}}" for name in names)

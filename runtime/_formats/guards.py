@@ -20,6 +20,7 @@ class Guards(NamedTuple):
     files: dict[str, str]  # the answers to questions about files
     device: dict[str, int]
     clusters: tuple[tuple[int, ...], ...]  # each a size, and how many of those are active at once
+    workspaces: dict[str, tuple[tuple[int, ...], ...]]  # sizes and alignments, by whose they are
 
 
 def _any_text(data: Any) -> str:
@@ -34,6 +35,7 @@ def _texts(data: Any) -> dict[str, str]:
     return dict(data)
 
 
+_pair = schema.list_of(schema.integer(), 2, 2)
 read_guards = schema.record(
     Guards,
     key=schema.sha256,
@@ -48,5 +50,6 @@ read_guards = schema.record(
     anchor=schema.list_of(_any_text, 2, 2),
     files=_texts,
     device=schema.mapping_of(schema.integer(), schema.one_of(FACTS)),
-    clusters=schema.list_of(schema.list_of(schema.integer(), 2, 2), 16),
+    clusters=schema.list_of(_pair, 16),
+    workspaces=schema.mapping_of(schema.list_of(_pair, 1 << 10)),
 )

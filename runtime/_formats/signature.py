@@ -33,6 +33,10 @@ class TensorRule(NamedTuple):
     shape: tuple[Term, ...]
     strides: tuple[Term, ...] | None  # None: row-major and compact
 
+    @property
+    def nullable(self) -> bool:
+        return False
+
 
 class PointerRule(NamedTuple):
     name: str

@@ -7,6 +7,7 @@ import hashlib
 import inspect
 import re
 import shlex
+import sys
 from collections.abc import Callable, Iterator
 from pathlib import Path
 from typing import Any, NamedTuple
@@ -163,6 +164,7 @@ INTERCEPTED = ("CompileCallable._compile", "BaseDSL._func")
 _SELECTORS = frozenset(("FrontendNext", "EnableCuteExtCompile", "DisableCuteExtCompile"))
 _FILE_OPTIONS = ("KeepCUBIN", "KeepPTX", "KeepSASS", "DumpDir")
 _BUILDERS_OPTIONS = (*_FILE_OPTIONS, "GPUArch", "EnableTVMFFI")
+_HOST_RUNTIME = "cutlass.cute.experimental.host_runtime"
 _SIZE = re.compile(r"\?(?:\{(?:i(\d+))? ?(?:div=(\d+))?\})?")
 
 
@@ -332,6 +334,18 @@ def address_space(value: Any) -> str:
 
 def address_of(pointer: Any) -> int:
     return int(pointer._pointer)
+
+
+def workspace_query(func_class: Any, kernel: Any) -> str:
+    """What `get_aux_func` is asked for, if that is the workspaces of the entry or of a kernel."""
+    wanted = "QueryDeviceWorkspaceFunc" if kernel else "QueryWorkspaceRequirementsFunc"
+    if f"{func_class.__module__}.{func_class.__name__}" != f"{_HOST_RUNTIME}.{wanted}":
+        return ""
+    return f"kernel {kernel.__qualname__}" if kernel else "entry"
+
+
+def allocation_requirement(size: int, align: int) -> Any:
+    return sys.modules[_HOST_RUNTIME].AllocationRequirement(size, align)
 
 
 def is_cluster_probe(owner: Any) -> bool:

@@ -12,10 +12,9 @@ from .._arguments.tensor import Tensor, borrowed_tensor
 from .._cuda.contexts import find_context
 from .._errors import CallError
 from .._formats.dtypes import DTYPES
-from .._formats.family import StoredVariant
-from .._kernel import Kernel
 from . import dsl
 from .key import Key, Leaf, dtype_name, is_torch_tensor
+from .replay import Hit
 
 _FORWARDED = {"VAR_POSITIONAL": "*{0}", "KEYWORD_ONLY": "{0}={0}"}
 _AS_THE_DSL = {"order_streams": False, "check_gradients": False}
@@ -75,7 +74,8 @@ def _plain(leaf: Leaf, value: Any) -> Any:
         return getattr(value, "value", value) if kind.__name__ == "c_void_p" else value
     if leaf.kind == "pointer":
         return value.data_ptr()
-    if leaf.dtype[:2] == "f8" and not value.is_floating_point() and value.element_size() == 1:
+    is_fp8 = leaf.dtype[:2] == "f8" and not value.is_floating_point()
+    if (is_fp8 or leaf.dtype == "u8") and value.element_size() == 1:
         # The DSL lets a program give a tensor of bytes another element type.
         return Tensor(value.data_ptr(), leaf.dtype, value.shape, value.stride(), value.device)
     return value
@@ -121,10 +121,9 @@ def _stream(stream: Any) -> int:
     return stream_handle(stream.value or 0 if type(stream).__name__ == "c_void_p" else stream)
 
 
-def launching_function(
-    key: Key, kernel: Kernel, variant: StoredVariant, real: Callable[[Exception], Any]
-) -> Any:
+def launching_function(key: Key, hit: Hit, real: Callable[[Exception], Any]) -> Any:
     """`real` gives the DSL's own function, for a call that the kernel refuses."""
+    kernel = hit.kernel
     passed = [leaf for leaf in key.leaves if leaf.kind not in ("stream", "none")]
 
     def convert(values: Sequence[Any], stream: int | None) -> None:
@@ -146,7 +145,7 @@ def launching_function(
         "stream__": _stream,
         "options__": _AS_THE_DSL,
     }
-    has_workspace = any(function.workspace for function in variant.plan.functions)
+    has_workspace = any(function.workspace for function in hit.variant.plan.functions)
     exec(_compiled(_source(key, passed, has_workspace), "<cubinet replay>"), names)
     call, given = names["call"], [p for p in key.parameters if p.default is not p.empty]
     call.__qualname__ = kernel.name
@@ -155,27 +154,38 @@ def launching_function(
     return call
 
 
+class _EntryWorkspaces(functools.partial):  # type: ignore[type-arg]
+    def get_workspace_argument_count(self) -> int:
+        return len(self())
+
+
 class Replayed(functools.partial):  # type: ignore[type-arg]
     """As a partial, it adds no Python frame to a call."""
 
-    _variant: StoredVariant
+    _hit: Hit
     _real: Callable[[Exception], Any]
 
     @classmethod
-    def of(
-        cls, key: Key, kernel: Kernel, variant: StoredVariant, real: Callable[[Exception], Any]
-    ) -> "Replayed":
-        function = cls(launching_function(key, kernel, variant, real))
-        function._variant, function._real = variant, real
+    def of(cls, key: Key, hit: Hit, real: Callable[[Exception], Any]) -> "Replayed":
+        function = cls(launching_function(key, hit, real))
+        function._hit, function._real = hit, real
         return function
 
     @property
     def artifacts(self) -> Any:
-        return types.SimpleNamespace(CUBIN=self._variant.read_cubin())
+        return types.SimpleNamespace(CUBIN=self._hit.variant.read_cubin())
 
     def to(self, device: object = None) -> "Replayed":
         """The launcher follows each call's own device."""
         return self
+
+    def get_aux_func(self, func_class: Any, kernel: Any = None, **options: Any) -> Any:
+        """A program asks how large its workspaces must be before it calls."""
+        known = self._hit.guards.workspaces.get(dsl.workspace_query(func_class, kernel))
+        if known is None:
+            return self.__getattr__("get_aux_func")(func_class, kernel, **options)
+        needs = tuple(dsl.allocation_requirement(*pair) for pair in known)
+        return (lambda *_, **__: needs[0]) if kernel else _EntryWorkspaces(lambda *_, **__: needs)
 
     def __getattr__(self, name: str) -> Any:
         if name.startswith("_") and name not in ("__cubin__", "__ptx__"):
@@ -184,4 +194,4 @@ class Replayed(functools.partial):  # type: ignore[type-arg]
         return getattr(self._real(need), name)
 
     def __repr__(self) -> str:
-        return f"<Replayed {self._variant}>"
+        return f"<Replayed {self._hit.variant}>"

@@ -91,7 +91,7 @@ class Hook:
         for position in hit.guards.changed:
             value = key.values.mutable[position]
             self._unchanged[id(value)] = value, skipped
-        return Replayed.of(key, hit.kernel, hit.variant, skipped.compile)
+        return Replayed.of(key, hit, skipped.compile)
 
     def _on_call(self, real: Any, owner: Any, function: Any, /, *args: Any, **kwargs: Any) -> Any:
         def run() -> Any:
@@ -112,9 +112,7 @@ class Hook:
         bound = inspect.signature(function).bind(*args, **kwargs)
         bound.apply_defaults()
         passed = inspect.BoundArguments(inspect.Signature(key.parameters), bound.arguments)
-        return launching_function(key, hit.kernel, hit.variant, refused)(
-            *passed.args, **passed.kwargs
-        )
+        return launching_function(key, hit, refused)(*passed.args, **passed.kwargs)
 
     def _key(self, request: Compile) -> Key:
         """After any skipped trace whose changes to these objects this one would have seen."""

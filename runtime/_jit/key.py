@@ -16,6 +16,7 @@ from .references import reference_to, state_of
 from .values import RESTORE, Undescribable, Values, digest_of, without_hashes
 
 KEY_DIGITS = 16  # of the key, at the end of a kernel's name
+_CARRIERS = {8: "u8", 32: "f32"}  # by width
 _STREAMS = ("CUstream", "cudaStream_t", "Stream", "ExternalStream")
 # These do not reach the kernel, or reach the key in another way.
 _IGNORED_VARIABLES = tuple(
@@ -57,10 +58,21 @@ def _field_types(kind: type) -> dict[str, Any]:
 
 
 @functools.cache
+def _own_dtype(dtype: Any) -> str | None:
+    """A type that packs several elements into one is not the dtype of those elements."""
+    found = find_dtype(dtype)
+    return found.name if found and dtype.width <= found.bits else None
+
+
 def dtype_name(dtype: Any) -> str:
-    if (found := find_dtype(dtype)) is None:
-        raise Undescribable(f"a spec has no dtype {dtype.__name__}")
-    return found.name
+    """The elements of a type that a spec has no dtype for are passed as others of their width."""
+    if name := _own_dtype(dtype) or _CARRIERS.get(dtype.width):
+        return name
+    raise Undescribable(f"a spec has no dtype for {dtype.__name__}")
+
+
+def _traced_as(dtype: Any) -> dict[str, Any]:
+    return {} if _own_dtype(dtype) else {"traced_as": {"import": f"cutlass:{dtype.__name__}"}}
 
 
 def is_torch_tensor(value: Any) -> bool:
@@ -176,9 +188,9 @@ class Key:
         if kind in dsl.PYTHON_NUMBERS or isinstance(value, dsl.Numeric):
             declared = isinstance(annotation, type) and issubclass(annotation, dsl.Numeric)
             cast = declared and not isinstance(value, annotation)
-            dtype = dtype_name(annotation if cast else dsl.PYTHON_NUMBERS.get(kind, kind))
-            if dtype not in SCALAR_DTYPES:
-                raise Undescribable(f"{path} is a scalar of {dtype}, which a spec cannot have")
+            number = annotation if cast else dsl.PYTHON_NUMBERS.get(kind, kind)
+            if (dtype := _own_dtype(number) or "") not in SCALAR_DTYPES:
+                raise Undescribable(f"{path} is a {number.__name__}, which a spec cannot have")
             self.leaves.append(Leaf("scalar", path, dtype))
             return {"scalar": dtype}
         if kind in (tuple, list):
@@ -229,7 +241,8 @@ class Key:
             raise Undescribable(f"{path} points to {space} memory, and not to the GPU's global one")
         self.leaves.append(Leaf("pointer", path, dtype))
         generic = {"generic": True} if space == "generic" else {}
-        return {"pointer": dtype, "align": dsl.alignment(pointer), "nullable": True, **generic}
+        rules = {"align": dsl.alignment(pointer), "nullable": True, **generic}
+        return {"pointer": dtype, **rules, **_traced_as(pointer.dtype)}
 
     def _tensor(self, tensor: Any, path: str) -> dict[str, Any]:
         if (space := dsl.address_space(tensor)) != "gmem":
@@ -241,7 +254,8 @@ class Key:
         self.leaves.append(Leaf("tensor", path, dtype, fixed))
         wide = any(type(size) is dsl.SymInt and size.width == 64 for size in fake.stride)
         layout = {"shape": shape, "strides": strides, "align": dsl.alignment(fake)}
-        return {"input": dtype, **layout, **({"large": True} if wide else {})}
+        large = {"large": True} if wide else {}
+        return {"input": dtype, **layout, **large, **_traced_as(tensor.element_type)}
 
     def _size(self, size: Any, letter: str) -> int | str:
         if isinstance(size, int):

@@ -90,6 +90,13 @@ def reference_to(value: Any) -> str | None:
     return f"{module_label(module)}:{name}"
 
 
+def is_classmethod(reference: str) -> bool:
+    """Importing one gives a method that is already bound, and to the class that defines it."""
+    module, _, path = reference.partition(":")
+    owner, _, name = path.rpartition(".")
+    return type(getattr(look_up(module, owner), "__dict__", {}).get(name)) is classmethod
+
+
 def codes_in(code: CodeType) -> list[CodeType]:
     """It, and all that is nested in it."""
     inner = (codes_in(each) for each in code.co_consts if isinstance(each, CodeType))

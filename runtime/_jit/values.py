@@ -21,6 +21,7 @@ from .references import (
     closure_of,
     code_text,
     globals_named_by,
+    is_classmethod,
     is_generated,
     look_up,
     module_label,
@@ -161,7 +162,8 @@ class Values:
                 return _call(f"{RESTORE}:union", *members)
             return _call("operator:getitem", self.describe(origin, where), members)
         if reference := reference_to(value):
-            return {"import": reference.replace("_operator:", f"{operator.__name__}:")}
+            unbound = ".__func__" if is_classmethod(reference) else ""
+            return {"import": reference.replace("_operator:", f"{operator.__name__}:") + unbound}
         if isinstance(value, type):
             if value not in self._classes:
                 self._classes[value] = self._class(value, where)

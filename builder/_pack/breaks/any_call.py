@@ -117,12 +117,7 @@ class AnyCall:
             )
             self.views[rule.name] = View(rule, shape, strides or _compact(shape))
         for memory in signature.tensors + signature.pointers:
-            self._part(
-                f"{memory.name}.address",
-                int(not getattr(memory, "nullable", False)),
-                1 << 62,
-                memory.align,
-            )
+            self._part(f"{memory.name}.address", int(not memory.nullable), 1 << 62, memory.align)
         for name, scalar in self._scalars.items():
             self._part(f"{name}.given", int(scalar.default is None), 1)
             if DTYPES[scalar.dtype].is_float:
@@ -171,7 +166,7 @@ class AnyCall:
         for rule in signature.tensors + signature.pointers:
             registers.append(address := self.parts[f"{rule.name}.address"])
             empty = self.views[rule.name].empty if rule.name in self.views else FALSE
-            least = int(not getattr(rule, "nullable", False))
+            least = int(not rule.nullable)
             needs.append(either(empty, within(address, least, address.high, rule.align)))
         for scalar in signature.scalars:
             registers += self._scalar(scalar, needs)

@@ -90,6 +90,18 @@ def test_a_launch_with_a_workspace_loses_pdl_and_is_cached(tmp_path):
     assert [launch.pdl for launch in why.launches] == [False, False]
 
 
+def test_traced_as_needs_a_number_type_of_the_same_width(tmp_path):
+    def traced_as(value, name="fill"):
+        return spec(name, 1).replace("shape:", f"traced_as: {value}, shape:")
+
+    with pytest.raises(SpecError, match=r"as in \{import: cutlass:TFloat32\}, got the dtype f32"):
+        expand_text(tmp_path, traced_as("f32"))
+    texts = {f"{x}.yaml": traced_as(f"{{import: 'cutlass:{x}'}}", x) for x in ("Int8", "Pointer")}
+    errors = Project(tmp_path / "project", texts).run(status=1).stderr
+    assert "32 bits of i32, but cutlass:Int8 has 8." in errors
+    assert "cutlass:Pointer is no number type." in errors
+
+
 def test_an_im2col_atom_is_built_inline(tmp_path):
     text = """
         name: k

@@ -56,6 +56,13 @@ def counting():
     return cute.compile(library.counting, pointer())
 
 
+def widths(owner=library.Wider):
+    """Inherited classmethods, and element types that a spec has no dtype for."""
+    pairs = make_fake_compact_tensor(cutlass.Float4E2M1FNx2, (cute.sym_int(),))
+    arguments = pointer(), make_ptr(cutlass.TFloat32, 0), pairs, owner.blocks
+    return cute.compile(owner.launch, *arguments)
+
+
 def clustered():
     """Its driver must be the recording one, which leaves two SMs out of every cluster."""
     info = cutlass.utils.HardwareInfo

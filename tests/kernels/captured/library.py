@@ -12,6 +12,7 @@ from cutlass import cute
 BIAS = 1.0
 COUNTS = []
 TABLE = [0] * 8
+THREADS = {("TFloat32", "Float4E2M1FNx2"): 2}
 
 
 class Pair(NamedTuple):
@@ -87,3 +88,22 @@ def counting(pointer: cute.Pointer):
 def in_pairs(pointer: cute.Pointer):
     blocks = 2 * cutlass.utils.HardwareInfo().get_max_active_clusters(2)
     fill_kernel(pointer, 0).launch(grid=[blocks, 1, 1], block=[1, 1, 1], cluster=[2, 1, 1])
+
+
+class Widths:
+    extra = 0
+
+    @classmethod
+    def blocks(cls):
+        return 1 + cls.extra
+
+    @classmethod
+    @cute.jit
+    def launch(cls, out, rounded, pairs, blocks: cutlass.Constexpr):
+        threads = THREADS[rounded.dtype.__name__, pairs.element_type.__name__]
+        grid = [blocks(), cls.extra + 1, cute.size(pairs)]
+        fill_kernel(out, 0).launch(grid=grid, block=[threads, 1, 1])
+
+
+class Wider(Widths):
+    extra = 2

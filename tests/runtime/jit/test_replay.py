@@ -18,8 +18,21 @@ from tests.support.arrays import DLPackOnly
 function, x = borrowed(DLPackOnly(array := numpy.zeros(300, "f4")))
 """
 EVERYTHING = (
-    f"{BORROW}in_child('spawn', minted); scale(); in_script(); counting(); direct(); probe()"
+    f"{BORROW}in_child('spawn', minted); scale(); in_script(); counting(); direct(); probe(); "
+    "widths()"
 )
+WORKSPACES = """
+from cutlass.cute.experimental import host_runtime
+from tests.kernels.probes.real_kernels import store_tile, two_workspaces
+table, stream = make_fake_compact_tensor(cutlass.Int64, (2,)), make_fake_stream()
+function = cute.compile(two_workspaces, table, cutlass.Float32(0), stream)
+arguments = from_dlpack(__import__("numpy").zeros(2, "i8")), 0.0, CUstream(0)
+needs = [function.get_aux_func(host_runtime.QueryDeviceWorkspaceFunc, store_tile)(*arguments)]
+if hasattr(host_runtime, "QueryWorkspaceRequirementsFunc"):  # since the DSL 4.9
+    query = function.get_aux_func(host_runtime.QueryWorkspaceRequirementsFunc)
+    needs += [*query(*arguments), query.get_workspace_argument_count()]
+print(type(function).__name__, needs)
+"""
 # Runs statements in the application, each in a fork of its own, and reports on each.
 HARNESS = """
 import json, os, struct
@@ -71,6 +84,8 @@ OTHER_ARGUMENTS = {
     "scale(options='--enable-tvm-ffi --opt-level 1')": "found ['--opt-level 1']",
     "scale(options='--enable-tvm-ffi --gpu-arch sm_80')": "target: expected sm_90a, found sm_80",
     "scale(library.Scale(1.5, sys.stdin))": "self.activation is a TextIOWrapper",
+    "widths(library.Widths)": "expected library:Wider, found library:Widths",
+    "library.Wider.extra = 3; widths()": "library.Wider.extra: expected 2, found 3",
     "counting()": "its trace changes library.COUNTS",
     "scale(kernel := library.Scale(1.5, library.capped(30.0))); scale(kernel)": "an object again",
     "scale().export_to_c": "the program uses `export_to_c`",
@@ -93,6 +108,14 @@ result = [launches(), x._version]
 """,
     "borrowed": BORROW
     + "function(x, x, library.Pair(1.0, None), CUstream(9)); result = [launches(), x.data_ptr]",
+    "widths": """
+import torch
+from tests.support.arrays import on_gpu
+pairs = on_gpu(torch.empty(5, dtype=torch.float4_e2m1fn_x2))
+type(pairs).device = torch.device("cuda", 0)
+widths()(0x7000, 0x8000, pairs)
+result = launches()
+""",
     "script": "in_script()(pointer(0x7000), 4); result = launches()",
     "direct": "library.fill(pointer(0x7000), 9); result = launches()",
     "null": "f = in_script(); f(pointer(0), 0xFFFFFFFF); f(pointer(0), 3.0); result = launches()",
@@ -174,6 +197,18 @@ def test_without_tvm_ffi_a_pointer_may_be_null_and_scalars_are_cast(strict):
     assert passed == [["00" * 8, struct.pack("i", n).hex()] for n in (-1, 3)]
 
 
+def test_a_classmethod_gets_its_own_class_and_the_dsls_other_element_types(strict):
+    assert [launch[:2] for launch in strict["widths"]] == [[[3, 3, 5], [2, 1, 1]]]
+
+
+def test_workspace_queries_get_the_dsls_answers(project, tmp_path):
+    program, env = app(project, WORKSPACES), {"CUTE_DSL_ARCH": "sm_90a"}
+    real = cubinet("capture", "--out", tmp_path, *program, env=env).stdout.partition(" ")[2]
+    cubinet("build", tmp_path, "--out", bundle := tmp_path / "bundle")
+    assert cubinet("run", bundle, "--strict", *program, env=env).stdout == f"Replayed {real}"
+    assert "size_in_bytes=32768" in real
+
+
 def test_a_function_can_be_bound_to_a_device(strict):
     assert strict["bound"] == strict["script"]
 
@@ -188,6 +223,11 @@ def test_active_clusters_are_captured_and_guarded(project, driver_folder, tmp_pa
     output = cubinet("run", bundle, "--strict", *program, env=env | {"CASES": json.dumps(cases)})
     assert '["here", [130, 1, 1]]' in output.stdout
     assert "active clusters of size 2: expected 65, found 0" in output.stdout
+    (by_name,) = runtime.load(bundle).values()
+    same, other = (runtime.Device("sm_90", sm_count=132, active_clusters={2: n}) for n in (65, 66))
+    assert by_name.supports(0x7000, device=same)
+    with pytest.raises(runtime.CallError, match=r"clusters\(2\) = 65, and this one has 66"):
+        by_name.explain(0x7000, device=other)
 
 
 def test_the_dsls_own_probe_gets_a_cubin(strict):
@@ -251,6 +291,7 @@ def test_a_trace_that_the_builder_cannot_repeat_fails_by_name(project, tmp_path)
     only = ("--only", "Scale_*", "--out", tmp_path / "out")
     errors = cubinet("build", edited / "specs", *only, status=1).stderr
     assert "Scale_" in errors and "its trace differs from the one that the application" in errors
+    assert "To leave a captured compile to the JIT, delete its spec." in errors
 
 
 def test_a_captured_bundle_is_an_ordinary_one(project, driver, tmp_path):

@@ -100,7 +100,7 @@ class Outcome(NamedTuple):
     stderr: str
 
 
-def run_here(*arguments):
+def run_here(*arguments, main=main):
     """The command line in this process, which is quicker. An escaping exception fails the test."""
     stdout, stderr = io.StringIO(), io.StringIO()
     handler, thresholds = signal.getsignal(signal.SIGTERM), gc.get_threshold()

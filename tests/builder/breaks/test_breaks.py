@@ -9,8 +9,8 @@ import yaml
 
 import runtime
 from builder._pack.breaks import finding
+from runtime._commands import main as runtime_main
 from runtime._formats.store import open_store
-from tests.support.commands import run_runtime
 from tests.support.crafted import Crafter
 from tests.support.projects import run_here
 from tests.support.uncompiled import uncompiled_bundle
@@ -45,10 +45,17 @@ def changed(changes):
     return spec | {"args": first | spec["args"]}
 
 
-@pytest.fixture
-def make(probe_bundle, tmp_path):
-    crafter, numbers = Crafter(probe_bundle), itertools.count()
-    return lambda spec: uncompiled_bundle(crafter, tmp_path / str(next(numbers)), spec)
+@pytest.fixture(scope="module")
+def make(probe_bundle, tmp_path_factory):
+    """Equal specs share a bundle, so do not change it."""
+    crafter, bundles = Crafter(probe_bundle), {}
+
+    def bundle_of(spec):
+        if (key := json.dumps(spec)) not in bundles:
+            bundles[key] = uncompiled_bundle(crafter, tmp_path_factory.mktemp("k") / "k", spec)
+        return bundles[key]
+
+    return bundle_of
 
 
 def gate(old, new, *options):
@@ -61,9 +68,9 @@ def covered(bundle, found, tmp_path):
     (tmp_path / "witness").write_text(json.dumps(found["call"]))
     flags = {"target": "--device", "name": "--gpu-name", "sm_count": "--sm-count"}
     options = [word for key, value in found["device"].items() for word in (flags[key], value)]
-    result = run_runtime("covers", bundle, tmp_path / "witness", *options, status=None)
-    assert "calls are covered" in result.stdout
-    return result.returncode == 0
+    outcome = run_here("covers", bundle, tmp_path / "witness", *options, main=runtime_main)
+    assert "calls are covered" in outcome[1]
+    return outcome.status == 0
 
 
 @pytest.mark.parametrize(

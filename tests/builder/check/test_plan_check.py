@@ -91,11 +91,16 @@ CORRUPTIONS = {
 }
 
 
+@pytest.mark.parametrize("name", sorted({name for name, _ in CORRUPTIONS.values()}))
+def test_a_plan_passes_until_it_is_corrupted(name):
+    _, compiled, plan, _ = built(name)
+    assert check_plan(compiled.host, plan.signature, plan.host, plan.functions) == plan.coverage
+
+
 @pytest.mark.parametrize("corruption", CORRUPTIONS)
 def test_a_corrupted_plan_is_caught(corruption):
     name, corrupt = CORRUPTIONS[corruption]
     _, compiled, plan, _ = built(name)
-    assert check_plan(compiled.host, plan.signature, plan.host, plan.functions) == plan.coverage
     with pytest.raises(PlanMismatch, match="disagrees with the compiler's host function"):
         check_plan(compiled.host, plan.signature, corrupt(plan.host), plan.functions)
 

@@ -200,7 +200,7 @@ def measure(case):
     run = case()
     first_seconds, result = timed(run)
     digest = bits(result)
-    repeats = all(bits(run()) == digest for _ in range(3))
+    repeats = {bits(run()) for _ in range(3)} == {digest}
     return {"bits": digest, "repeats": repeats, "first": first_seconds}
 
 

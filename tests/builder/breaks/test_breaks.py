@@ -69,7 +69,7 @@ def covered(bundle, found, tmp_path):
     flags = {"target": "--device", "name": "--gpu-name", "sm_count": "--sm-count"}
     options = [word for key, value in found["device"].items() for word in (flags[key], value)]
     outcome = run_here("covers", bundle, tmp_path / "witness", *options, main=runtime_main)
-    assert "calls are covered" in outcome[1]
+    assert "calls are covered" in outcome.stdout
     return outcome.status == 0
 
 

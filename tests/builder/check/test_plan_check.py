@@ -92,7 +92,7 @@ CORRUPTIONS = {
 
 
 @pytest.mark.parametrize("name", sorted({name for name, _ in CORRUPTIONS.values()}))
-def test_a_plan_passes_until_it_is_corrupted(name):
+def test_an_intact_plan_passes(name):
     _, compiled, plan, _ = built(name)
     assert check_plan(compiled.host, plan.signature, plan.host, plan.functions) == plan.coverage
 

@@ -19,4 +19,4 @@ def test_a_strict_replay_launches_a_closure_and_a_class_made_at_run_time(driver_
     output = run_python("-m", "cubinet", "run", tmp_path / "bundle", "--strict", *program).stdout
     report = json.loads((tmp_path / "report.0.json").read_text())
     assert [report[case].get("error") for case in cases] == [None, None]
-    assert json.loads(output)["launches"] >= 4  # Each is called again until its bits differ.
+    assert json.loads(output) == {"launches": 4 * len(cases)}

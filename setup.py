@@ -1,15 +1,26 @@
-"""Builds the native launcher, and puts specs/ inside the builder.
-
-Without a C compiler the install still succeeds, and the runtime falls back to Python.
-"""
+"""Builds the native launcher, and puts specs/ inside the builder."""
 
 import shutil
 from pathlib import Path
 
 from setuptools import Extension, setup
+from setuptools.command.build_ext import build_ext
 from setuptools.command.build_py import build_py
+from setuptools.errors import CCompilerError, ExecError
 
 NATIVE = Path("runtime/native")
+
+
+class BuildLauncher(build_ext):
+    def build_extension(self, extension: Extension) -> None:
+        try:
+            super().build_extension(extension)
+        except (CCompilerError, ExecError) as error:
+            raise SystemExit(
+                f"error: Cubinet's launcher is written in C, and could not be compiled: {error}\n"
+                "Install a C compiler and Python's headers (on Debian, gcc and python3-dev), or "
+                "install a wheel that scripts/build-wheel made on a machine that has them."
+            ) from None
 
 
 class BuildWithSpecs(build_py):
@@ -26,7 +37,7 @@ class BuildWithSpecs(build_py):
 
 
 setup(
-    cmdclass={"build_py": BuildWithSpecs},
+    cmdclass={"build_ext": BuildLauncher, "build_py": BuildWithSpecs},
     ext_modules=[
         Extension(
             "runtime._native",
@@ -35,7 +46,6 @@ setup(
             extra_compile_args=["-O2", "-g0", "-std=gnu11", "-fvisibility=hidden", "-fno-plt"],
             libraries=["m"],
             py_limited_api=True,
-            optional=True,
         )
     ],
     options={"bdist_wheel": {"py_limited_api": "cp311"}},

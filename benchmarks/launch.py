@@ -9,6 +9,7 @@ import argparse
 import ctypes
 import functools
 import importlib
+import itertools
 import subprocess
 import sys
 import tempfile
@@ -21,6 +22,7 @@ sys.path.insert(0, str(Path(__file__).parent.parent))
 import torch
 
 import runtime
+import runtime.torch
 from benchmarks import export_peer, triton_peers
 from benchmarks.timing import Batch, batch_of, microseconds_per_call, verdict
 from runtime._cuda.contexts import find_context
@@ -28,9 +30,22 @@ from runtime._kernel import dispatcher_of
 
 CALLS = 300
 ARGUMENT_SETS = 10  # no call repeats the one before it
-# kernel: our greatest time as a multiple of the floor's, and of the export's
-TARGETS = {"rmsnorm": (1.15, 0.87), "tile_copy": (1.25, 0.90)}
 FLOOR, NATIVE, EXPORT = "cuLaunchKernelEx in a C loop", "Cubinet, native", "NVIDIA's TVM-FFI export"
+EAGER, ALL_NEW, CUPY = "torch eager", "Cubinet, no call like another", "Cubinet, CuPy arrays"
+ALLOCATING, FUNCTIONAL = "Cubinet, three axes in and a new tensor out", "The same as an operator"
+OPERATOR, DISPATCHED = "Cubinet, as an operator", "The same through torch's dispatcher"
+# The greatest time of a case as a multiple of another's.
+TARGETS = {
+    "rmsnorm": {
+        (NATIVE, FLOOR): 1.12,
+        (NATIVE, EXPORT): 0.87,
+        (ALLOCATING, EAGER): 0.6,
+        (OPERATOR, NATIVE): 1.6,
+        (FUNCTIONAL, ALLOCATING): 1.6,
+        (CUPY, NATIVE): 2.0,
+    },
+    "tile_copy": {(NATIVE, FLOOR): 1.15, (NATIVE, EXPORT): 0.90},
+}
 
 
 class Floor:
@@ -90,6 +105,46 @@ def _check_result(name: str, label: str, batch: Batch, sets: list[tuple[Any, Any
     torch.testing.assert_close(out, expected, msg=lambda text: f"{label} is wrong: {text}")
 
 
+def _other_forms(rmsnorm: runtime.Kernel, sets: list[tuple[Any, Any, Any]]) -> dict[str, Batch]:
+    import cupy
+    import ml_dtypes
+
+    calls, operator = sets * (CALLS // ARGUMENT_SETS), runtime.torch.register(rmsnorm)
+    dispatch = torch._C._get_operation_overload("cubinet::rmsnorm", "")[0]
+    arrays = [
+        tuple(cupy.from_dlpack(t.view(torch.int16)).view(ml_dtypes.bfloat16) for t in call)
+        for call in sets
+    ]
+    cases = {
+        OPERATOR: batch_of(operator, calls),
+        DISPATCHED: batch_of(dispatch, calls),
+        CUPY: batch_of(rmsnorm, arrays * (CALLS // ARGUMENT_SETS)),
+    }
+    for label, batch in cases.items():
+        _check_result("rmsnorm", label, batch, sets)
+    batched = [(x.view(2, 4, -1), weight, None) for x, weight, _ in calls]
+    for function in (rmsnorm, operator):
+        assert torch.equal(function(*batched[-1][:2]).flatten(0, 1), sets[-1][2])
+    return cases | {
+        ALL_NEW: _never_repeating(rmsnorm, sets),
+        ALLOCATING: batch_of(rmsnorm, batched),
+        FUNCTIONAL: batch_of(operator, batched),
+        EAGER: batch_of(torch.rms_norm, [(x, weight.shape, weight) for x, weight, _ in batched]),
+    }
+
+
+def _never_repeating(rmsnorm: runtime.Kernel, sets: list[tuple[Any, Any, Any]]) -> Batch:
+    """Each call has an `eps` of its own, so the launcher can remember none."""
+    calls = sets * (CALLS // ARGUMENT_SETS)
+    steps = itertools.count(1e-6, 1e-15)
+
+    def batch() -> None:
+        for (x, weight, out), eps in zip(calls, steps, strict=False):
+            rmsnorm(x, weight, out, None, None, eps)
+
+    return batch
+
+
 def measure(name: str, bundle: Path, peer: Path, rounds: int) -> dict[str, float]:
     sets = _argument_sets(name)
     calls = sets * (CALLS // ARGUMENT_SETS)
@@ -107,13 +162,11 @@ def measure(name: str, bundle: Path, peer: Path, rounds: int) -> dict[str, float
     cases["Cubinet, on another stream"] = batch_of(side, calls)
     for label, batch in cases.items():
         _check_result(name, label, batch, sets)
-    if name == "rmsnorm":  # It allocates its output: torch has no other form.
-        eager = batch_of(torch.rms_norm, [(x, weight.shape, weight) for x, weight, _ in calls])
+    if name == "rmsnorm":
+        cases |= _other_forms(native, sets)
     else:
-        eager = batch_of(torch.Tensor.copy_, [(dst, src, None) for src, dst, _ in calls])
-    return microseconds_per_call(
-        {**cases, "torch eager": eager}, CALLS, rounds, torch.cuda.synchronize
-    )
+        cases[EAGER] = batch_of(torch.Tensor.copy_, [(dst, src, None) for src, dst, _ in calls])
+    return microseconds_per_call(cases, CALLS, rounds, torch.cuda.synchronize)
 
 
 def main() -> None:
@@ -127,13 +180,13 @@ def main() -> None:
     with tempfile.TemporaryDirectory() as scratch, torch.inference_mode(not args.grad_mode):
         peer = export_peer.unpack(args.bundles / "peer", Path(scratch))
         sys.path.insert(0, str(peer))
-        for name, (over_floor, over_export) in TARGETS.items():
+        for name, targets in TARGETS.items():
             times = measure(name, args.bundles / "shipped", peer, args.rounds)
             print(f"\n{name}")
             for label, time in times.items():
-                print(f"  {label:30} {time:8.2f}  {time / times[FLOOR]:6.2f}x the floor")
-            print(f"  native / floor  {verdict(times[NATIVE] / times[FLOOR], over_floor)}")
-            print(f"  native / export {verdict(times[NATIVE] / times[EXPORT], over_export)}")
+                print(f"  {label:44} {time:8.2f}  {time / times[FLOOR]:6.2f}x the floor")
+            for (case, peer_case), target in targets.items():
+                print(f"  {case} / {peer_case}: {verdict(times[case] / times[peer_case], target)}")
 
 
 if __name__ == "__main__":

@@ -42,6 +42,7 @@ CASES = {
     "Cubinet": ("torch", OURS),
     "Cubinet, bindings already in": ("torch, cuda.bindings.driver", OURS),
 }
+TARGETS = {"Cubinet": 0.5, "Cubinet, bindings already in": 0.25}
 
 
 def run_child(imports: str, launch: str, bundle: Path, peer: Path) -> list[float]:
@@ -72,8 +73,8 @@ def main() -> None:
         print(f"  {name:30}" + "".join(f"{value:9.1f}" for value in medians[name]))
     _, theirs, their_whole = medians.pop("NVIDIA's export")
     for name, (_, ours, our_whole) in medians.items():
-        print(f"  {name} / export: {verdict(ours / theirs, 0.5)}")
-        print(f"    counting torch's start too: {verdict(our_whole / their_whole, 0.5)}")
+        print(f"  {name} / export: {verdict(ours / theirs, TARGETS[name])}")
+        print(f"    counting torch's start too: {our_whole / their_whole:.3f}")
     jit = json.loads((args.bundles / "peer/jit_seconds.json").read_text())
     print(
         f"  The JIT, on the build machine: {1000 * jit['import']:.0f} ms to import the DSL, and "

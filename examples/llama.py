@@ -35,10 +35,7 @@ class RMSNorm(torch.nn.Module):
         self.operator = operator
 
     def forward(self, hidden_states):
-        rows = hidden_states.reshape(-1, hidden_states.shape[-1])
-        out = torch.empty_like(rows)
-        self.operator(rows, self.weight, out, eps=self.eps)
-        return out.view(hidden_states.shape)
+        return self.operator(hidden_states, self.weight, eps=self.eps)
 
 
 def swap_norms(model, operator):

@@ -3,6 +3,8 @@
 Imports are most of the start-up, so what a first launch can do without is imported on use.
 """
 
+from __future__ import annotations
+
 import os
 import warnings
 from collections.abc import Callable, Iterator, Mapping
@@ -56,7 +58,7 @@ class Bundle(Mapping[str, Kernel]):
             name, Family(self._store, name)
         )
 
-    def _follow(self, source: Path | None) -> "Tuning":
+    def _follow(self, source: Path | None) -> Tuning:
         from ._dispatch.preferences import Tuning
         from ._formats.rejections import distinct, rejections_in
         from ._formats.shipped_table import ShippedTable
@@ -105,10 +107,10 @@ class Bundle(Mapping[str, Kernel]):
 
     def record(
         self,
-        callback: Callable[["CallRecord", bool], object] | None = None,
+        callback: Callable[[CallRecord, bool], object] | None = None,
         *,
         misses_only: bool = False,
-    ) -> "Recorder":
+    ) -> Recorder:
         """Starts recording. `callback(call, covered)` hears of each distinct call once."""
         from ._arguments.recorder import CallLog, Recorder
 
@@ -136,7 +138,7 @@ class Bundle(Mapping[str, Kernel]):
     def __len__(self) -> int:
         return len(self._store.manifest.kernels)
 
-    def __deepcopy__(self, memo: object) -> "Bundle":
+    def __deepcopy__(self, memo: object) -> Bundle:
         return self
 
     __eq__ = object.__eq__

@@ -1,5 +1,7 @@
 """The exceptions that the runtime raises."""
 
+from __future__ import annotations
+
 from collections.abc import Iterable
 
 
@@ -22,6 +24,15 @@ class OverlapError(CallError):
         super().__init__(message)
         self.written = written
         self.other = other
+
+
+class UnknownOutput(CallError):
+    """An output was left out, and the other arguments do not say how to make it."""
+
+    def __init__(self, kernel: str, leaf: str = "", why: str = "", remedy: str = "") -> None:
+        name = leaf.partition("[")[0]
+        rest = f": {name} cannot be allocated, since {why}. Pass {name}{remedy}." if leaf else ""
+        super().__init__(kernel + rest)  # Unpickling passes the whole message.
 
 
 class DeviceError(Error):

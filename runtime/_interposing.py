@@ -1,5 +1,7 @@
 """`capture` and `replay`. Serving imports this, so it imports their machinery only on use."""
 
+from __future__ import annotations
+
 import os
 
 Path = str | os.PathLike[str]

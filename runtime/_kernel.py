@@ -1,6 +1,8 @@
 """A callable kernel."""
 
-from typing import Any, NamedTuple, NoReturn
+from __future__ import annotations
+
+from typing import Any, NoReturn
 
 from ._arguments.binding import usage
 from ._cuda.router import Router, gpu_for
@@ -8,10 +10,11 @@ from ._cuda.settings import Settings
 from ._dispatch.dispatcher import Dispatcher
 from ._errors import Error
 from ._formats.interpreter import Launch
+from ._records import Record
 from ._variant import Variant, public_variant
 
 
-class Explanation(NamedTuple):
+class Explanation(Record):
     """What a call would do."""
 
     variant: Variant
@@ -33,7 +36,7 @@ class Kernel(Router):
     def variants(self) -> list[Variant]:
         return list(map(public_variant, self._dispatcher.variants()))
 
-    def select(self, /, **axes: Any) -> "Kernel":
+    def select(self, /, **axes: Any) -> Kernel:
         """The same kernel, narrowed to the variants with these axis values."""
         key = repr(axes)
         if key not in self._narrowed:
@@ -56,10 +59,10 @@ class Kernel(Router):
                 launch.attributes.pop("pdl", None)
         return Explanation(public_variant(variant), launches)
 
-    def __copy__(self) -> "Kernel":
+    def __copy__(self) -> Kernel:
         return self
 
-    def __deepcopy__(self, memo: object) -> "Kernel":
+    def __deepcopy__(self, memo: object) -> Kernel:
         return self  # It has no state of a caller's, and a model that holds one may be copied.
 
     def __reduce_ex__(self, protocol: object) -> NoReturn:

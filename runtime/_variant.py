@@ -1,5 +1,7 @@
 """What a user sees of a variant."""
 
+from __future__ import annotations
+
 import copy
 import weakref
 from typing import Any

@@ -1,5 +1,6 @@
 """Fixtures for the tests that need no GPU: real bundles, and the recording driver."""
 
+import contextlib
 import ctypes
 import fcntl
 import os
@@ -8,6 +9,9 @@ from pathlib import Path
 import pytest
 
 import runtime
+from runtime._arguments import torch_tensors
+from runtime._cuda.router import Router
+from tests.support import arrays
 from tests.support.commands import ROOT, run_builder
 from tests.support.recording_driver import RecordingDriver, compile_driver
 from tests.support.sampling import sampled_specs
@@ -90,6 +94,31 @@ def driver(_loaded_driver):
     """The recording driver, with one H100 and no context."""
     _loaded_driver.reset()
     return _loaded_driver
+
+
+@pytest.fixture
+def allocator(monkeypatch):
+    """Has outputs made on the CPU. It lists the streams that were entered to make them."""
+    import torch
+
+    streams = []
+    monkeypatch.setattr(torch_tensors, "empty_on_current_stream", lambda: arrays.empty)
+    monkeypatch.setattr(torch.cuda, "device", contextlib.nullcontext)
+    monkeypatch.setattr(torch.cuda, "stream", lambda x: contextlib.nullcontext(streams.append(x)))
+    monkeypatch.setattr(torch.cuda, "ExternalStream", lambda handle, _: handle)
+    monkeypatch.setattr(torch.cuda, "default_stream", lambda _: 0)
+    return streams
+
+
+@pytest.fixture
+def python_calls(monkeypatch):
+    """Lists the calls that the native launcher has handed to Python."""
+    entries = []
+    for name in ("_call_in_python", "_supports_in_python"):
+        method = getattr(Router, name)
+        counted = lambda *args, method=method: (entries.append(method), method(*args))[1]  # noqa: E731
+        monkeypatch.setattr(Router, name, counted)
+    return entries
 
 
 @pytest.fixture(params=["native", "python"])

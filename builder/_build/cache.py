@@ -226,7 +226,7 @@ class Cache:
         built = Built(
             self._put(product.plan),
             cubin,
-            hash_of_behaviour(plan, cubin),
+            hash_of_behaviour(plan, product.cubin),
             self._put(zlib.compress(product.ptx.encode(), 1)),
             inputs,
             self._put(json.dumps(product.used).encode()),

@@ -21,7 +21,7 @@ _NOTICE = re.compile(r"licen[cs]e|copying|copyright|notice|authors", re.IGNORECA
 
 
 def _line(text: str) -> str:
-    return " ".join(NOT_IN_TEXT.sub(" ", text).split())
+    return " ".join(re.sub(NOT_IN_TEXT, " ", text).split())
 
 
 def _name(text: str) -> str:

@@ -54,6 +54,9 @@ class Part:
         with blaming(file_name("plans", entry.plan)):
             return read_plan(parse_json(self.read("plans", entry.plan)))
 
+    def files_of(self, entry: Entry) -> tuple[Plan, bytes]:
+        return self.plan(entry), self.read("cubins", entry.cubin)
+
     def files(self) -> dict[str, Source]:
         files: dict[str, Source] = {
             file_name("index", digest): functools.partial(bytes, content)
@@ -74,7 +77,7 @@ def named_entries(parts: Sequence[Part]) -> list[tuple[str, Entry]]:
 def variant_names(parts: Sequence[Part]) -> Names:
     """Every name that a tuning table may have for each variant."""
     return lasting_names(
-        (part.kernel, entry, functools.partial(part.plan, entry))
+        (part.kernel, entry, functools.partial(part.files_of, entry))
         for part in parts
         for entry in part.entries
     )

@@ -46,7 +46,7 @@ def rehearse(
             for variant in family.variants():
                 entry, subject = variant.entry, str(variant)
                 if file_name("plans", entry.plan) in new or file_name("cubins", entry.cubin) in new:
-                    variant.check_files()
+                    variant.read_files()
     except (BundleError, Malformed) as error:
         problem = error.__context__ if isinstance(error.__context__, Malformed) else error
         raise BuildError(

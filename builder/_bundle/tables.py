@@ -7,12 +7,12 @@ from pathlib import Path
 
 from runtime import BundleError
 from runtime._console import counted, warn
-from runtime._formats.hashing import lasting_hash
+from runtime._formats.hashing import code_hash, lasting_hash
 from runtime._formats.rejections import Names, distinct, not_implied, rejections_in
 from runtime._formats.schema import Malformed, parse_json, to_json
 from runtime._formats.shipped_table import ShippedTable, write_table
 from runtime._formats.store import MANIFEST, Store, content_hash, open_store, read_file
-from runtime._formats.tuning_table import Rejection, Winner, fresh_and_stale, read_table
+from runtime._formats.tuning_table import Rejection, Table, Winner, fresh_and_stale, read_table
 
 from .contents import Part, TableFiles, named_entries, parts_of, variant_names
 from .prune import history_of
@@ -26,6 +26,20 @@ def shipped_rejections(table: ShippedTable) -> list[Rejection]:
         with contextlib.suppress(BundleError):  # With a damaged index, the stored names remain.
             names.update(variant_names(parts_of(store, kernel)))
     return distinct(table.rejections, names)
+
+
+def renamed(table: Table, names: Names) -> Table:
+    """Format 1 names a variant by its files, which a rebuild changes even where the code stays."""
+
+    def winner(entry: Winner) -> Winner:
+        times: dict[str, float] = {}
+        for old, time in entry.microseconds.items():
+            new = names.get((entry.kernel, old), old)
+            times[new] = max(time, times.get(new, time))  # Of two names, the worse counts.
+        variant = names.get((entry.kernel, entry.variant), entry.variant)
+        return entry._replace(variant=variant, microseconds=times)
+
+    return Table(tuple(map(winner, table.entries)), tuple(distinct(table.rejected, names)))
 
 
 def _salvaged(folder: Path) -> list[Rejection]:
@@ -64,8 +78,14 @@ def _by_code(parts: Iterable[Part]) -> dict[tuple[str, bytes], str]:
     return {
         (
             part.kernel,
-            to_json([str(part.target), entry.cubin, sorted(entry.params.items())]),
-        ): lasting_hash(entry, functools.partial(part.plan, entry))
+            to_json(
+                [
+                    str(part.target),
+                    code_hash(part.read("cubins", entry.cubin)),
+                    sorted(entry.params.items()),
+                ]
+            ),
+        ): lasting_hash(entry, functools.partial(part.files_of, entry))
         for part in parts
         for entry in part.entries
     }

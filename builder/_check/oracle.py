@@ -78,7 +78,7 @@ class _Recorder:
             item = _ITEM_TYPES.get(name, c_uint32)
             return tuple((item * (rank - MAP_LISTS[name])).from_address(value))
 
-        tensor_map = kind._make(map(read, kind._fields, (data_type, *rest)))
+        tensor_map = kind(*map(read, kind._fields, (data_type, *rest)))
         ctypes.memmove(result, struct.pack("=16Q", *fingerprint(tensor_map)), 128)
         return 0
 

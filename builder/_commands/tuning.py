@@ -19,7 +19,7 @@ from runtime._formats.tuning_table import Table, fresh_and_stale, load_table
 
 from .._bundle.contents import Contents, contents_of, named_entries, variant_names
 from .._bundle.publish import publish
-from .._bundle.tables import shipped_rejections, table_of, table_to_replace
+from .._bundle.tables import renamed, shipped_rejections, table_of, table_to_replace
 from .._bundle.thinning import Thinned, drop_losers
 from .._errors import BuildError
 
@@ -38,6 +38,12 @@ def configure(parser: argparse.ArgumentParser) -> None:
         default=[],
         metavar="HASH",
         help="ship no rejection of this variant, from the table or the bundle; may be repeated",
+    )
+    parser.add_argument(
+        "--tuned-on",
+        type=Path,
+        metavar="OLD",
+        help="the format-1 bundle that the table was made for, if BUNDLE is a rebuild of it",
     )
     parser.add_argument("--out", type=Path, metavar="DIR", help="by default, the bundle itself")
     add_json(parser)
@@ -58,7 +64,8 @@ def _tuned(args: argparse.Namespace, table: Table, report: dict[str, Any]) -> Co
     if not (fresh or lifted or any((r.kernel, r.variant) in names for r in own)):
         raise BuildError(
             f"{args.table}: none of its {len(table.entries)} entries names a variant of "
-            f"{args.bundle}. Run `cubinet tune` on this build."
+            f"{args.bundle}. Run `cubinet tune` on this build; or, for a table from 0.1.0, name "
+            "its bundle with --tuned-on."
         )
     if stale:
         kernels = dict.fromkeys(entry.kernel for entry in stale)
@@ -74,6 +81,8 @@ def _tuned(args: argparse.Namespace, table: Table, report: dict[str, Any]) -> Co
 
 def run(args: argparse.Namespace) -> int:
     table, folder = load_table(args.table), open_store(args.bundle).roots[0]
+    if args.tuned_on:
+        table = renamed(table, variant_names(contents_of(open_store(args.tuned_on)).parts))
     report: dict[str, Any] = {}
     # What can be refused is refused before a new folder is made.
     ready = _tuned(args, table, report) if args.out and not args.out.exists() else None

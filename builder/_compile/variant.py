@@ -1,6 +1,7 @@
 """Compiles one variant."""
 
 import contextlib
+import functools
 import inspect
 import os
 import shlex
@@ -23,6 +24,7 @@ from .captured import CapturedBuild
 from .flattening import host_inputs
 from .objects import find_object, realise
 from .planning import Compiled
+from .symbols import kernel_symbol
 
 
 def _refuse_triton(entry: Any, job: Job) -> None:
@@ -78,7 +80,8 @@ def compile_variant(job: Job, captured: CapturedBuild | None = None) -> Compiled
     watching: Any = contextlib.nullcontext()
     if captured:
         watching = captured.tracing(entry, slots)
-    with _dump_folder() as folder, dsl.kernel_names() as names, watching:
+    naming = dsl.kernel_names(functools.partial(kernel_symbol, job))
+    with _dump_folder() as folder, naming as names, watching:
         own = ["--gpu-arch", str(job.target), "--keep-cubin", "--keep-ptx", "--dump-dir", folder]
         options = shlex.join([*own, *job.options])
         compile_ = captured.compile if captured else cute.compile

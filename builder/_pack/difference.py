@@ -75,6 +75,8 @@ def _kernel_facts(family: Family) -> dict[str, Any]:
         for a in family.interface.arguments
     ]
     facts: dict[str, Any] = {"arguments": ", ".join(arguments)}
+    if leading := family.interface.leading:
+        facts["leading"] = ", ".join(name for group in leading for name in group)
     for axis in family.interface.axes:
         facts[f"axes.{axis.name}"] = axis.role
         facts[f"defaults.{axis.name}"] = next(iter(axis.default), None)

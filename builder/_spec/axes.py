@@ -67,7 +67,7 @@ def read_literal(node: Node, english_dtypes: bool, depth: int = 0) -> Any:
         raise node.expected("a number, a boolean, a dtype, text, null or a short list of those")
     elif isinstance(value, str) and (english_dtypes or value.lower() not in _ALSO_ENGLISH):
         value = find_dtype(value) or value
-    if isinstance(value, str) and (NOT_IN_TEXT.search(value) or len(value) > MAX_LENGTH):
+    if isinstance(value, str) and (re.search(NOT_IN_TEXT, value) or len(value) > MAX_LENGTH):
         raise node.expected(
             f"text on one line, of at most {MAX_LENGTH} characters and with no control code"
         )

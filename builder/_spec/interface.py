@@ -10,6 +10,7 @@ from runtime._formats.signature import MAX_LEAVES
 from .._errors import SpecError
 from .formulas import Formula
 from .jobs import Job
+from .leading import leading_groups
 from .model import ArgSpec, AxisSpec, Spec, walk_args
 from .scope import VariantScope
 from .signature import read_shape
@@ -170,4 +171,5 @@ def make_interface(spec: Spec, jobs: Sequence[Job]) -> Interface:
         axes.append(Axis(axis.name, role, values, default))
     name = "".join(c if c.isprintable() else "?" for c in spec.location.path.name)
     arguments = _arguments(spec, jobs)
-    return Interface(arguments, tuple(axes), name, spec.lines, _decided_by(spec), _sharing(spec))
+    declared = _sharing(spec), leading_groups(spec, jobs)
+    return Interface(arguments, tuple(axes), name, spec.lines, _decided_by(spec), *declared)

@@ -65,6 +65,7 @@ _HELP = {
     "generic": "The kernel takes the pointer in the generic address space.",
     "captured": "Ties the spec to the compile that `cubinet capture` wrote it from.",
     "bits": "32 or 64.",
+    "leading": "The dim stands for any number of leading axes, which the launcher folds.",
 }
 _REFERENCE = {"type": "string", "pattern": r"^[^:]+: *[^:\s]+\s*$"}
 _TARGET = r"^([sS][mM]|compute)?[_-]?[0-9]{1,2}\.?[0-9][aAfF]?$"
@@ -72,6 +73,7 @@ _MARKER = {"enum": [True, None]}
 _INTEGER = {"type": ["integer", "string"]}
 _CONDITION = {"type": ["boolean", "integer", "string"]}
 _SCALAR = {"type": ["number", "boolean", "string"]}
+_DIM_TYPES = dict.fromkeys(DIM_KEYS, _INTEGER) | {"leading": {"type": "boolean"}}
 
 
 def _ref(name: str) -> Schema:
@@ -164,7 +166,7 @@ def spec_schema() -> Schema:
         "targets": _one_or_list(target, 1),
         "args": _mapping(_ref("argument")),
         "defaults": _mapping(_ref("literal")),
-        "dims": _mapping(_record(_described(DIM_KEYS, dict.fromkeys(DIM_KEYS, _INTEGER)))),
+        "dims": _mapping(_record(_described(DIM_KEYS, _DIM_TYPES))),
         "options": _one_or_list(setting),
         "env": _mapping(setting),
         "device": _record(dict.fromkeys(FACTS, _INTEGER) | {"active_clusters": counts}),

@@ -29,6 +29,7 @@ class AxisSpec:
 class DimSpec:
     location: Location
     keys: dict[str, Formula]
+    leading: bool = False  # whether it stands for any number of a caller's leading axes
 
 
 @dataclass(frozen=True)

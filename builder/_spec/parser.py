@@ -27,7 +27,7 @@ KEYS = (
     *("options", "env", "device", "inputs", "import_roots", "pdl_without_wait"),
     *("captured", "description"),
 )
-DIM_KEYS = ("min", "max", "multiple_of", "bits")
+DIM_KEYS = ("min", "max", "multiple_of", "bits", "leading")
 MAX_AXES = 64
 MAX_LET_CHAIN = 32
 MAX_LIST_ITEMS = 128  # in a list of conditions or options
@@ -97,6 +97,14 @@ def _read_active_clusters(node: Node, known: Collection[str]) -> Formula:
 
     names = frozenset(name for count in counts.values() for name in count.names)
     return Formula(node.location, "active_clusters", names, evaluate)
+
+
+def _read_dim(node: Node, known: Collection[str]) -> DimSpec:
+    keys = dict(node.as_mapping(DIM_KEYS))
+    if (leading := keys.pop("leading", None)) and type(leading.value) is not bool:
+        raise leading.expected("true or false", " It is the same for every variant.")
+    formulas = {key: read_formula(item, known) for key, item in keys.items()}
+    return DimSpec(node.location, formulas, bool(leading and leading.value))
 
 
 def _check_lets(lets: dict[str, Formula]) -> None:
@@ -227,10 +235,7 @@ def parse_spec(node: Node, sha256: str) -> Spec:
         where=_conditions(document.items("where"), early),
         default_build=_conditions(document.items("default_build"), early),
         init=formulas(document.section("init")) if "init" in keys else None,
-        dims={
-            dim: DimSpec(item.location, formulas(item.as_mapping(DIM_KEYS)))
-            for dim, item in dim_nodes.items()
-        },
+        dims={dim: _read_dim(item, early) for dim, item in dim_nodes.items()},
         args=args,
         when=when,
         options=tuple(_read_setting(item, early) for item in document.items("options")),

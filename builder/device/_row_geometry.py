@@ -65,9 +65,10 @@ class RowPlan:
     def chunks_in_shared(self) -> bool:
         return self.form == "wide" and self.rewrites and is_hopper_or_later()
 
-    def columns_in_shared(self, matrix: cute.Tensor) -> bool:
-        """Unpacked in registers, they would leave room for too few blocks."""
-        return self.form == "narrow" and bool(matrix.element_type.width == 16)
+    def columns_in_shared(self, *tensors: cute.Tensor | None) -> bool:
+        """Unpacked in registers, 16-bit ones would leave room for too few blocks."""
+        widths = {tensor.element_type.width for tensor in tensors if tensor is not None}
+        return self.form == "narrow" and widths == {16}
 
     def vector(self, matrix: cute.Tensor) -> int:
         return VECTOR_BYTES * 8 // matrix.element_type.width if self.aligned else 1
@@ -97,7 +98,7 @@ class RowPlan:
         vectors = self.vectors(matrix)
 
         def chunks(for_many_rows: int) -> Number:
-            rows = matrix.shape[0]
+            rows = cute.size(matrix, [0])
             return choose(rows <= _FEW_ROWS, 1, choose(rows <= _SOME_ROWS, 2, for_many_rows))
 
         if not self.chunks_in_shared:
@@ -139,17 +140,17 @@ class RowPlan:
         """All that `launch` takes but the stream. `columns` are those that `Row` is given."""
         lanes, rows, blocks, chunks, slots = self.geometry(matrix)
         stages = chunks - 1 if self.chunks_in_shared else 0
-        if self.columns_in_shared(matrix):
+        if self.columns_in_shared(matrix, *columns):
             stages = sum(column is not None for column in columns)
         options = {
-            "grid": (ceil_div(matrix.shape[0], rows), blocks, 1),
+            "grid": (ceil_div(cute.size(matrix, [0]), rows), blocks, 1),
             "block": (lanes, rows, 1),
             "smem": stages * slots * lanes * rows * VECTOR_BYTES,
             "use_pdl": pdl.available(),
         }
         if not is_fixed(lanes):
             options["max_number_threads"] = (self.threads, 1, 1)
-        elif lanes <= WARP and columns and not self.columns_in_shared(matrix):
+        elif lanes <= WARP and columns and not self.columns_in_shared(matrix, *columns):
             # Aiming for a full SM, ptxas would save registers by loading the columns at their use.
             options["min_blocks_per_mp"] = 1
         if not is_fixed(blocks) or blocks > 1:  # Even a cluster of one halves the rate of launch.

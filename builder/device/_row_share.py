@@ -1,5 +1,6 @@
 """The vectors of a row that belong to one thread, and how they move."""
 
+import copy
 from functools import partial
 from typing import Any
 
@@ -20,12 +21,21 @@ class RowShare:
         (lane, row_in_block, _), (block, rank, _) = cute.arch.thread_idx(), cute.arch.block_idx()
         alone = is_fixed(rows) and rows == 1
         self.row = block if alone else block * rows + row_in_block
-        self.exists = alone or self.row < x.shape[0]
+        self.exists = alone or self.row < cute.size(x, [0])
         self._thread = lane if alone else row_in_block * lanes + lane
         self._end = choose(self.exists, vectors, 0)
         in_block = self.chunks * self._slots * lanes
         self.first = lane if is_fixed(blocks) and blocks == 1 else rank * in_block + lane
         self._whole = is_fixed(vectors) and vectors == blocks * in_block
+
+    def of_column(self, column: cute.Tensor) -> "RowShare":
+        """The same elements of a vector as long as the row, which may be in f32 instead."""
+        if column.element_type is not Float32 or self._dtype is Float32:
+            return self
+        share = copy.copy(self)
+        share._dtype = Float32
+        share._unit, share._units = (Int32, self._vector) if self._unit is Int32 else (Float32, 1)
+        return share
 
     def _index(self, chunk: Number, slot: int) -> Int32:
         return self.first + (chunk * self._slots + slot) * self.geometry.lanes
@@ -59,7 +69,7 @@ class RowShare:
         return [held[None, slot] for slot in range(self._slots)]
 
     def _move(self, op: Any, chunk: Number, sources: list[Any], targets: list[Any]) -> None:
-        bits = self._vector * self._dtype.width
+        bits = min(self._vector * self._dtype.width, 8 * VECTOR_BYTES)
         atom = cute.make_copy_atom(op, self._unit, num_bits_per_copy=bits)
         for inside, source, target in zip(self.inside(chunk), sources, targets, strict=True):
             when(inside, partial(cute.copy, atom, source, target))

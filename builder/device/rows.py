@@ -25,7 +25,15 @@ from ._tracing import (
 )
 from .reductions import Reduction, Values
 
-__all__ = ["EXPONENTIALS", "KEPT_EXPONENTIALS", "MEAN_AND_SPREAD", "SQUARES", "Row", "RowPlan"]
+__all__ = [
+    "EXPONENTIALS",
+    "KEPT_EXPONENTIALS",
+    "MEAN_AND_SPREAD",
+    "SQUARES",
+    "Row",
+    "RowPlan",
+    "as_rows",
+]
 
 Compute = Callable[..., cute.TensorSSA]
 
@@ -87,10 +95,19 @@ def _await_all_but(groups: Number) -> None:
         when(least(groups, 2) == count, partial(cute.arch.cp_async_wait_group, count))
 
 
+def as_rows(tensor: cute.Tensor) -> cute.Tensor:
+    """A matrix of all the rows of [tokens, heads, width], whatever their strides."""
+    if cute.rank(tensor) == 2:
+        return tensor
+    by_head = cute.make_tensor(tensor.iterator, cute.select(tensor.layout, [1, 0, 2]))
+    return cute.group_modes(by_head, 0, 2)
+
+
 class Row:
     """This thread's part in one row of `x`. Every thread makes it first thing, and calls `reduce`.
 
-    `columns` are vectors as long as a row, for `rewrite`. None among them is left out.
+    `columns` are vectors as long as a row, for `rewrite`, in its dtype or in f32. None among them
+    is left out.
     """
 
     def __init__(
@@ -99,7 +116,8 @@ class Row:
         self._plan, self._statistic = plan, statistic
         self._share = share = RowShare(plan, x)
         self._columns = [column for column in columns if column is not None]
-        self._columns_in_shared = plan.columns_in_shared(x)
+        self._columns_in_shared = plan.columns_in_shared(x, *columns)
+        self._column_shares = [share.of_column(column) for column in self._columns]
         self.index = share.row
         self.is_leader = Boolean(share.exists) & (share.first == 0)
         self._source = x[self.index, None]
@@ -109,11 +127,12 @@ class Row:
             self._combine = reductions.ClusterReducer(statistic.reduction, blocks, lanes).reduce
 
     def _load_columns(self, chunk: Number) -> list[cute.Tensor]:
-        return [self._share.load(column, chunk, self._share.fragment()) for column in self._columns]
+        pairs = zip(self._column_shares, self._columns, strict=True)
+        return [share.load(column, chunk, share.fragment()) for share, column in pairs]
 
     def _prefetch_columns(self, chunk: Number) -> None:
-        for column in self._columns:
-            self._share.prefetch(column, chunk)
+        for share, column in zip(self._column_shares, self._columns, strict=True):
+            share.prefetch(column, chunk)
 
     def _ask_for_first_columns(self) -> None:
         if not self._columns_in_shared:
@@ -206,7 +225,7 @@ class Row:
         `first` takes its place for the first chunk, whose own statistic is `first_statistic`.
         With `KEPT_EXPONENTIALS` it is given `exp(values - peak)`, for that statistic's peak.
         """
-        share = self._share
+        share, shares = self._share, [self._share, *self._column_shares]
 
         def write(
             how: Compute, chunk: Number, held: cute.Tensor, columns: list[Any], kept: Any = None
@@ -214,7 +233,7 @@ class Row:
             # Vector by vector: all unpacked at once, they would take twice the registers.
             for slot in range(share.geometry.slots):
                 parts = [part[None, slot] for part in (held, *columns)]
-                given = [share.values(part) for part in parts]
+                given = [own.values(part) for own, part in zip(shares, parts, strict=True)]
                 if kept is not None:
                     given[0] = kept[None, slot]
                 share.put(how(*given), parts[0])

@@ -1,18 +1,26 @@
 """Reads a call: binds its arguments by position and name, and brings each to a plain form."""
 
+from __future__ import annotations
+
+import functools
 import numbers
 from collections.abc import Callable, Mapping, Sequence
-from typing import Any, NamedTuple
+from typing import TYPE_CHECKING, Any
 
-from .._errors import CallError, NeedsCopy, Refusal, copy_advice, did_you_mean
+from .._errors import CallError, NeedsCopy, Refusal, UnknownOutput, copy_advice, did_you_mean
 from .._extension import native
 from .._formats.dtypes import DTYPES
-from .._formats.index import RESERVED_NAMES, TENSOR_KINDS, Argument
+from .._formats.index import RESERVED_NAMES, TENSOR_KINDS, Argument, Interface
+from .._records import Record
 from . import torch_tensors
+from .folding import fold
 from .frameworks import Framework, framework_of, hides_its_stream, read_array, stream_handle
 from .tensor import Tensor, Value, borrowed_tensor, device_ordinal, unwrap_handle
 
-_OPTIONS = ("pdl", "order_streams", "check_gradients")
+if TYPE_CHECKING:
+    from .outputs import Output
+
+_OPTIONS = ("pdl", "order_streams", "check_gradients", "allocate")
 
 
 class UnreadableArgument(CallError):
@@ -39,7 +47,7 @@ def _plain_number(value: Any) -> int | float | None:
     return number
 
 
-class Array(NamedTuple):
+class Array(Record):
     """Another library's array, as one leaf of a call."""
 
     source: Any
@@ -52,16 +60,17 @@ class Call:
     def __init__(
         self,
         kernel: str,
-        arguments: Sequence[Argument],
+        interface: Interface,
         args: Sequence[Any],
         kwargs: Mapping[str, Any],
         defer: bool = False,
     ) -> None:
-        self.kernel = kernel
-        self.values: dict[str, Value] = {}  # by leaf, in the interface's order
+        self.kernel, self._interface, arguments = kernel, interface, interface.arguments
+        self.given: dict[str, Value] = {}  # by leaf, in the interface's order
+        self.to_allocate: Sequence[Output] = ()  # `given` has stand-ins for these
         self.device: Any = device_ordinal(kwargs.get("device"))
         options = self._read_options(kwargs.get("options"))
-        self.pdl, self.order_streams, self._check_gradients = (
+        self.pdl, self.order_streams, self._check_gradients, self._may_allocate = (
             options.get(x, True) for x in _OPTIONS
         )
         self.given_stream = kwargs.get("stream")
@@ -74,7 +83,7 @@ class Call:
         for argument in arguments:
             items = self._items(argument, given.get(argument.name))
             for leaf, item in zip(argument.leaves, items, strict=True):
-                self.values[leaf] = None if item is None else self._read(leaf, argument.kind, item)
+                self.given[leaf] = None if item is None else self._read(leaf, argument.kind, item)
                 if argument.kind == "pointer":
                     self._pointers.append(leaf)
         for leaf, (source, _) in self.arrays.items():
@@ -82,6 +91,18 @@ class Call:
                 self.deferred.append(leaf)
             else:
                 self.export(leaf, None)
+
+    @functools.cached_property
+    def values(self) -> dict[str, Value]:
+        """What variants see: `given`, with its leading axes folded."""
+        try:
+            return fold(self._interface, self.given)
+        except Refusal as refusal:
+            raise UnreadableArgument(f"{self.kernel}: {refusal}.") from None
+
+    def _replace(self, values: Mapping[str, Value]) -> None:
+        self.given.update(values)
+        vars(self).pop("values", None)
 
     def _unreadable(self, leaf: str, kind: str, refusal: Refusal) -> UnreadableArgument:
         message = f"{self.kernel}: {leaf}: {str(refusal).rstrip('.')}."
@@ -107,7 +128,8 @@ class Call:
                 raise wrong(f"there is no argument '{name}'.{hint}")
             given[name] = value
         for argument in arguments:
-            if not argument.optional and given.get(argument.name) is None:
+            may_lack = argument.optional or (argument.kind == "output" and self._may_allocate)
+            if not may_lack and given.get(argument.name) is None:
                 raise wrong(f"the {argument.kind} {argument.name} is missing.")
         return given
 
@@ -149,7 +171,7 @@ class Call:
     def export(self, leaf: str, stream: int | None) -> None:
         source, kind = self.arrays[leaf]
         try:
-            self.values[leaf] = read_array(source, self.exports, stream)
+            self._replace({leaf: read_array(source, self.exports, stream)})
         except Refusal as refusal:
             raise self._unreadable(leaf, kind, refusal) from None
 
@@ -164,6 +186,42 @@ class Call:
                 f"{{'order_streams': False}}, got {options!r}."
             )
         return options
+
+    @property
+    def omitted_outputs(self) -> set[str]:
+        """The leaves that would be allocated if a variant needed them."""
+        outputs = (a for a in self._interface.arguments if a.kind == "output")
+        leaves = (leaf for argument in outputs for leaf in argument.leaves)
+        return {leaf for leaf in leaves if self._may_allocate and self.given[leaf] is None}
+
+    def stand_in(self, outputs: Sequence[Output]) -> None:
+        from .outputs import stand_ins
+
+        self._replace(stand_ins(self.kernel, outputs, self.given))
+        self.to_allocate = outputs
+
+    def allocate(self, ordinal: int, stream: int) -> Any:
+        """Replaces the stand-ins, and gives what the call returns."""
+        from .outputs import as_result
+
+        made = {}
+        frameworks = {framework_of(x.source).name: x.source for x in self.arrays.values()}
+        makers = [each.allocate for each in self._frameworks.values() if each.allocate]
+        for leaf, *_ in self.to_allocate:
+            like: Any = self.given[leaf]
+            try:
+                if len(makers) != 1 or len(self._frameworks) != 1:
+                    raise Refusal(
+                        "that takes arguments from either torch or CuPy, and these are from "
+                        + (" and ".join(frameworks) or "no framework")
+                    )
+                made[leaf] = makers[0](
+                    DTYPES[like.dtype], like.shape, like.strides, ordinal, stream
+                )
+            except Refusal as refusal:
+                raise UnknownOutput(self.kernel, leaf, str(refusal)) from None
+        self._replace({leaf: read_array(array, self.exports) for leaf, array in made.items()})
+        return as_result(self._interface, made)
 
     def _torch_tensors(self) -> dict[str, Array]:
         return {leaf: x for leaf, x in self.arrays.items() if framework_of(x.source).is_torch}
@@ -186,21 +244,21 @@ class Call:
     def locate_arrays(self, device_holding: Callable[[int], int | None]) -> None:
         """For the arrays whose protocol names no device."""
         for leaf in self.arrays:
-            if isinstance(array := self.values[leaf], Tensor) and array.device is None:
+            if isinstance(array := self.given[leaf], Tensor) and array.device is None:
                 layout = (array.address, DTYPES[array.dtype], array.shape, array.strides)
                 device = device_holding(array.address)
-                self.values[leaf] = borrowed_tensor(*layout, device, array._read_only)
+                self._replace({leaf: borrowed_tensor(*layout, device, array._read_only)})
 
     def first_address(self) -> int | None:
-        tensors = (value.address for value in self.values.values() if isinstance(value, Tensor))
-        pointers = (v for leaf in self._pointers if isinstance(v := self.values[leaf], int))
+        tensors = (value.address for value in self.given.values() if isinstance(value, Tensor))
+        pointers = (v for leaf in self._pointers if isinstance(v := self.given[leaf], int))
         return next(filter(None, (*tensors, *pointers)), None)
 
     def ordinal(self) -> int | None:
         """The one device that the call names, if it names any."""
         named = {
             value.device: leaf
-            for leaf, value in reversed(self.values.items())
+            for leaf, value in reversed(self.given.items())
             if isinstance(value, Tensor) and value.device is not None
         }
         if type(self.device) is int:

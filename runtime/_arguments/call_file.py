@@ -21,7 +21,7 @@ SOME_ADDRESS = 1 << 40
 _MOST_ROOM = 1 << 12  # times SOME_ADDRESS: more than any GPU has, and 128 of them fit 64 bits
 _SPACE = re.compile(r"\s*")
 _BEFORE_ITEM = re.compile(r"\s*[,\[]\s*")
-_CALL_KEYS = ("kernel", "select", "sizes", "args")
+_CALL_KEYS = ("kernel", "select", "sizes", "args", "variant")
 _TENSOR_KEYS = ("dtype", "shape", "strides", "align")
 
 

@@ -1,5 +1,7 @@
 """Reads tensors and current streams through DLPack, with ctypes."""
 
+from __future__ import annotations
+
 import ctypes
 from ctypes import POINTER, PYFUNCTYPE, c_char_p, c_int, c_int32, c_int64, c_uint32, c_void_p
 from typing import Any
@@ -139,14 +141,14 @@ def _read(described: _DLTensor, flags: int) -> Tensor:
     shape = tuple(described.shape[:rank]) if rank else ()
     strides = tuple(described.strides[:rank]) if described.strides else compact_strides(shape)
     if lanes == 2:
-        shape, strides = _unpack_pairs(shape, strides)
+        shape, strides = unpack_pairs(shape, strides)
     address = described.data and described.data + described.byte_offset
     # Writing to a copy would lose the result without a word.
     read_only = bool(flags & (_READ_ONLY | _COPIED))
     return borrowed_tensor(address, dtype, shape, strides, described.device_id, read_only)
 
 
-def _unpack_pairs(
+def unpack_pairs(
     shape: tuple[int, ...], strides: tuple[int, ...]
 ) -> tuple[tuple[int, ...], tuple[int, ...]]:
     """Counts a packed 4-bit tensor in elements. Its pairs lie along the unit-stride axis."""

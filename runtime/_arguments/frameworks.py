@@ -1,20 +1,22 @@
 """Reads other libraries' arrays and streams, importing none of those libraries."""
 
+from __future__ import annotations
+
 import ctypes
 import functools
 import sys
 from collections.abc import Callable
-from typing import Any, NamedTuple
+from typing import Any
 
 from .._errors import CallError, Error, Refusal
 from .._extension import native
 from .._formats.dtypes import find_dtype
-from .._formats.signature import compact_strides
+from .._records import Record
 from . import dlpack, torch_layout, torch_tensors
-from .tensor import Tensor, borrowed_tensor, unwrap_handle
+from .tensor import Tensor, strided_in_bytes, unwrap_handle
 
 
-class Framework(NamedTuple):
+class Framework(Record):
     """How to read one type of array."""
 
     name: str
@@ -22,6 +24,8 @@ class Framework(NamedTuple):
     read: Callable[[Any, list[object], int | None], Tensor]
     current_stream: Callable[[int], int] | None
     is_torch: bool = False
+    # Takes a dtype, a shape, strides, a device's ordinal and a stream.
+    allocate: Callable[..., Any] | None = None
 
 
 def framework_of(array: Any) -> Framework:
@@ -67,7 +71,7 @@ def _framework(kind: type) -> Framework:
     if torch and issubclass(kind, torch.Tensor):
         return _torch_framework(torch, kind, table)
     if cupy and issubclass(kind, cupy.ndarray):
-        return Framework("cupy", _read_any, lambda d: int(cupy.cuda.get_current_stream(d).ptr))
+        return _cupy_framework(cupy, kind)
     name = kind.__module__.partition(".")[0]
     if table is None or not table.current_stream:
         return Framework(name, _read_any, None)
@@ -75,8 +79,16 @@ def _framework(kind: type) -> Framework:
     if not table.borrow:
         return Framework(name, _read_any, stream)
     if native:
-        native.register_array_type(kind, ctypes.addressof(table), *torch_layout.NOT_TORCH)
+        native.register_array_type(kind, ctypes.addressof(table))
     return Framework(name, lambda array, *_: dlpack.borrow(table, array), stream)
+
+
+def _cupy_framework(cupy: Any, kind: type) -> Framework:
+    from . import cupy_arrays as arrays
+
+    if native:
+        native.register_cupy_type(kind, cupy.cuda.get_current_stream, arrays.dtype_numbers)
+    return Framework("cupy", arrays.read, arrays.current_stream, allocate=arrays.allocate)
 
 
 def _torch_framework(torch: Any, kind: Any, table: dlpack.ExchangeTable | None) -> Framework:
@@ -97,10 +109,9 @@ def _torch_framework(torch: Any, kind: Any, table: dlpack.ExchangeTable | None) 
         return int(torch.cuda.current_stream(ordinal).cuda_stream)
 
     if usable and native and not wraps:
-        layout = torch_layout.find_layout(torch)
-        native.register_array_type(kind, ctypes.addressof(usable), *layout)
+        torch_layout.register(torch, kind, ctypes.addressof(usable))
     stream = functools.partial(dlpack.current_stream, usable) if usable else ask_torch
-    return Framework("torch", read, stream, is_torch=True)
+    return Framework("torch", read, stream, is_torch=True, allocate=torch_tensors.allocate)
 
 
 def _read_any(array: Any, exports: list[object], stream: int | None) -> Tensor:
@@ -123,15 +134,9 @@ def _read_array_interface(interface: dict[str, Any]) -> Tensor:
     stream = interface.get("stream")
     if stream is not None and (type(stream) is not int or not 0 <= stream < 1 << 64):
         raise Refusal(f"expected its interface's stream to be None or a handle, got {stream!r}")
-    shape, steps = tuple(interface["shape"]), interface.get("strides")
-    if steps and any(step % size for step in steps):
-        raise Refusal(f"expected strides of whole {size}-byte elements, got {steps} bytes")
-    strides = [step // size for step in steps] if steps else compact_strides(shape)
     address, read_only = interface["data"]
-    checked = Tensor(address or 0, dtype, shape, strides)
-    return borrowed_tensor(
-        checked.address, dtype, checked.shape, checked.strides, None, bool(read_only)
-    )
+    layout = interface["shape"], interface.get("strides")
+    return strided_in_bytes(address or 0, dtype, *layout, None, bool(read_only))
 
 
 def stream_handle(stream: Any) -> int:

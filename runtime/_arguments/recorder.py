@@ -66,8 +66,7 @@ class CallLog:
         self.misses_only = misses_only
         self.lost = {True: 0, False: 0}
 
-    def add(self, call: CallRecord, covered: bool, variant: Callable[[], object]) -> None:
-        """`variant` finds the one that takes the call."""
+    def add(self, call: CallRecord, covered: bool) -> None:
         key = (json.dumps(call), covered)
         with self._lock:
             if key in self._seen or (covered and self.misses_only):
@@ -75,17 +74,17 @@ class CallLog:
             if not (is_full := len(self._seen) >= MAX_DISTINCT_CALLS):
                 self._seen[key] = None
         if is_full:
-            self._add_by_kind(call, *key, str(variant()) if covered else "")
+            self._add_by_kind(call, *key)
         if self._callback:
             try:
                 self._callback(call, covered)
             except Exception as error:  # The kernel is launched: a retry would run it twice.
                 warnings.warn(f"A recorder's callback raised {error!r}.", RuntimeWarning, 2)
 
-    def _add_by_kind(self, call: CallRecord, line: str, covered: bool, variant: str) -> None:
+    def _add_by_kind(self, call: CallRecord, line: str, covered: bool) -> None:
         numbers: list[float] = []
         args = {name: _without_numbers(value, numbers) for name, value in call["args"].items()}
-        outline, kinds = json.dumps([variant, {**call, "args": args}]), self._kinds[covered]
+        outline, kinds = json.dumps({**call, "args": args}), self._kinds[covered]
         with self._lock:
             if outline in kinds:
                 self._values += kinds[outline].add(line, numbers, self._values < MAX_DISTINCT_CALLS)

@@ -1,11 +1,13 @@
 """Raw device memory as an argument, and the form that every other tensor is read into."""
 
+from __future__ import annotations
+
 import operator
 import struct
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Mapping, Sequence
 from typing import Any
 
-from .._errors import CallError, did_you_mean
+from .._errors import CallError, Refusal, did_you_mean
 from .._formats.dtypes import DTYPES, DType, find_dtype
 from .._formats.index import tensor_kind
 from .._formats.schema import INT64_MAX, INT64_MIN, UINT64_MAX
@@ -103,6 +105,24 @@ def borrowed_tensor(
     tensor = object.__new__(Tensor)
     _fill(tensor, address, dtype, shape, strides, device, read_only)
     return tensor
+
+
+def strided_in_bytes(
+    address: int,
+    dtype: DType,
+    shape: Iterable[int],
+    steps: Sequence[int] | None,
+    device: int | None,
+    read_only: bool,
+) -> Tensor:
+    """A Tensor from a description in NumPy's manner."""
+    size = dtype.bits // 8
+    if steps and any(step % size for step in steps):
+        raise Refusal(f"expected strides of whole {size}-byte elements, got {steps} bytes")
+    checked = Tensor(address, dtype, shape, [step // size for step in steps] if steps else None)
+    return borrowed_tensor(
+        checked.address, dtype, checked.shape, checked.strides, device, read_only
+    )
 
 
 def _fill(

@@ -1,9 +1,14 @@
 """What a torch tensor needs beyond being read: checks, its version, and its allocator's care."""
 
+from __future__ import annotations
+
 import sys
+from collections.abc import Callable, Sequence
 from typing import Any
 
 from .._errors import NeedsCopy, Refusal
+from .._formats.dtypes import DType
+from .dlpack import LEGACY_STREAM
 
 GRADIENT_REFUSAL = (
     "expected a tensor that autograd does not track, got one that requires grad while grad mode "
@@ -49,6 +54,31 @@ def vet(tensor: Any) -> None:
 
 def mark_written(tensor: Any) -> None:
     sys.modules["torch"].autograd.graph.increment_version(tensor)
+
+
+def empty_on_current_stream() -> Callable[..., Any]:
+    """What Inductor allocates with. It takes a third of the time of `torch.empty_strided`."""
+    return sys.modules["torch"]._C._dynamo.guards._empty_strided_cuda  # type: ignore[no-any-return]
+
+
+def in_torchs_terms(
+    dtype: DType, shape: Sequence[Any], strides: Sequence[Any]
+) -> tuple[tuple[Any, ...], tuple[Any, ...], Any]:
+    """A shape, strides and a dtype for `empty_strided`. torch counts fp4 in pairs."""
+    if dtype.name == "f4e2m1" and strides and strides[-1] == 1 and shape[-1] % 2 == 0:
+        shape, strides = [*shape[:-1], shape[-1] // 2], [*(n // 2 for n in strides[:-1]), 1]
+    elif dtype.bits < 8:
+        raise Refusal(f"torch has no packed {dtype.name} of the shape {list(shape)}")
+    return tuple(shape), tuple(strides), getattr(sys.modules["torch"], dtype.array_name)
+
+
+def allocate(
+    dtype: DType, shape: Sequence[int], strides: Sequence[int], ordinal: int, stream: int
+) -> Any:
+    cuda = sys.modules["torch"].cuda
+    owner = cuda.ExternalStream(stream, ordinal) if stream > LEGACY_STREAM else None
+    with cuda.device(ordinal), cuda.stream(owner or cuda.default_stream(ordinal)):
+        return empty_on_current_stream()(*in_torchs_terms(dtype, shape, strides))
 
 
 def record_use(tensor: Any, stream: Any, handle: int, capturing: bool) -> bool:

@@ -10,7 +10,6 @@ from .._arguments.call_file import RecordedCall, parse_call, read_objects
 from .._arguments.size_ranges import CallRange, Sizes, read_ranges
 from .._bundle import Bundle
 from .._console import add_json, positive, print_json, warn
-from .._dispatch.evaluation import first_to_accept
 from .._dispatch.gpu import DescribedGpu
 from .._errors import (
     BundleError,
@@ -80,8 +79,7 @@ def _server(bundle: Bundle, call: RecordedCall, gpu: DescribedGpu) -> str | None
     """The variant that takes the call. Wording every miss of a range would take far longer."""
     try:
         dispatcher = dispatcher_of(bundle[call.kernel].select(**call.select))
-        bound = dispatcher.read((), call.args)
-        choice = first_to_accept(dispatcher.shortlist(bound, gpu).variants, bound.values, gpu)
+        choice = dispatcher.choose(dispatcher.read((), call.args), gpu)
     except (CallError, DeviceError, UnknownKernelError):
         return _judge(bundle, call, gpu.device).get("variant")
     return str(choice.variant) if choice else None

@@ -8,7 +8,7 @@ import warnings
 from collections.abc import Iterator
 from typing import NamedTuple
 
-from .. import __version__, _extension
+from .. import __version__
 from .._bundle import Bundle
 from .._console import add_json, counted, print_json
 from .._cuda.contexts import describe_ordinal
@@ -53,12 +53,7 @@ class _Examination:
             if Settings(None, None).evaluator == "native":
                 self.note("launcher", "native")
                 return
-            remedy = (
-                "Unset CUBINET_EVALUATOR."
-                if _extension.native
-                else "Reinstall cubinet where a C compiler and the Python headers are present "
-                f"({_extension.missing_because})."
-            )
+            remedy = "Unset CUBINET_EVALUATOR."
             self.note("launcher", f"Python, which makes each call much slower. {remedy}", "warning")
 
     def devices(self) -> list[Device]:

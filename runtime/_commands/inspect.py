@@ -140,7 +140,7 @@ def run(args: argparse.Namespace) -> int:
         _list_installed(args)
         return 0
     store = options.find_store(args.bundle)
-    bundle = Bundle(store)
+    bundle = Bundle(store, evaluator="python")
     kernels, tuning = options.chosen_kernels(bundle, args), _tuning(store)
     rejections = ShippedTable(store).rejections
     libraries, unrecorded = libraries_of(dispatcher_of(kernel).family for kernel in kernels)

@@ -2,9 +2,11 @@
 
 import copy
 import functools
+import math
 from collections.abc import Collection
 from typing import Any
 
+from .._arguments.folding import trailing_axes
 from .._formats.dtypes import DTYPES
 from .._formats.family import Family
 
@@ -25,6 +27,14 @@ def size_places(family: Family) -> dict[tuple[str, int, int], str]:
     return places
 
 
+def _fold(tensor: Any, trailing: int) -> None:
+    """So that a leading dim has one place to go. Strides would no longer fit."""
+    if isinstance(tensor, dict) and "strides" not in tensor and type(tensor.get("shape")) is list:
+        lead = tensor["shape"][: max(len(tensor["shape"]) - trailing, 0)]
+        if len(tensor["shape"]) >= trailing and all(type(n) is int and n >= 0 for n in lead):
+            tensor["shape"][: len(lead)] = [math.prod(lead)]
+
+
 def with_names(args: dict[str, Any], family: Family, names: Collection[str]) -> dict[str, Any]:
     places = {place: name for place, name in size_places(family).items() if name in names}
     args = copy.deepcopy(args)
@@ -32,6 +42,9 @@ def with_names(args: dict[str, Any], family: Family, names: Collection[str]) -> 
     for name, value in args.items():
         if isinstance(value, list):
             leaves |= {f"{name}[{index}]": item for index, item in enumerate(value)}
+    for group in trailing_axes(family.interface):
+        for leaf, trailing in group.items():
+            _fold(leaves.get(leaf), trailing)
     for (leaf, rank, axis), name in places.items():
         value = leaves.get(leaf)
         shape = value.get("shape") if isinstance(value, dict) else None

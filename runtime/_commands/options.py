@@ -30,7 +30,8 @@ def find_store(name: str) -> Store:
 
 
 def open_bundle(name: str) -> Bundle:
-    return Bundle(find_store(name))
+    """No command launches through the native launcher, so none needs it to be built."""
+    return Bundle(find_store(name), evaluator="python")
 
 
 def named_values(text: str) -> tuple[str, list[int]]:

@@ -27,7 +27,7 @@ class _OneTarget(Store):
 
 
 def _check_hash(variant: StoredVariant) -> None:
-    actual, stored = hash_of_behaviour(variant.plan, variant.entry.cubin), variant.entry.hash
+    actual, stored = hash_of_behaviour(*variant.read_files()), variant.entry.hash
     with variant.family.store.blaming("index", variant.family.digests[variant.target]):
         require(stored in (None, actual), f"the hash {actual} for {variant}", stored)
 

@@ -3,6 +3,8 @@
 A module is never unloaded: a captured graph may still hold its kernels.
 """
 
+from __future__ import annotations
+
 import contextlib
 import threading
 from collections.abc import Iterator, Sequence
@@ -29,7 +31,7 @@ _INVALID_CLUSTER_SIZE = 912
 _BLACKWELL = {(10, 0), (10, 1), (10, 3), (11, 0), (12, 0), (12, 1)}
 
 _lock = threading.RLock()
-_contexts: dict[int, "Context"] = {}  # by id, which unlike a handle is never reused
+_contexts: dict[int, Context] = {}  # by id, which unlike a handle is never reused
 _primary_handles: dict[int, Any] = {}
 
 
@@ -66,7 +68,7 @@ def current_context_id(cuda: Driver) -> int:
     return int(context_id)
 
 
-def find_context(ordinal: int | None, address: int | None = None, stream: int = 0) -> "Context":
+def find_context(ordinal: int | None, address: int | None = None, stream: int = 0) -> Context:
     """The stream's green context, or else the current one, if on the device; else its primary.
 
     With no device named and no such context, the device is the one that holds `address`.
@@ -92,7 +94,7 @@ def find_context(ordinal: int | None, address: int | None = None, stream: int = 
     return _remember(cuda, handle, ordinal)
 
 
-def context_for(call: Call) -> "Context":
+def context_for(call: Call) -> Context:
     call.ordinal()  # Arguments on two devices are refused even where there is no driver.
     call.locate_arrays(device_holding)
     return find_context(call.ordinal(), call.first_address(), call.stream() or 0)
@@ -108,7 +110,7 @@ def device_holding(address: int | None) -> int | None:
     return None if status or int(ordinal) < 0 else int(ordinal)
 
 
-def _remember(cuda: Driver, handle: Any, ordinal: int | None) -> "Context":
+def _remember(cuda: Driver, handle: Any, ordinal: int | None) -> Context:
     context_id = int(cuda.call("cuCtxGetId", handle))
     if context_id not in _contexts:
         if ordinal is None:

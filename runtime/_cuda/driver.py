@@ -1,5 +1,7 @@
 """Starts the CUDA driver through cuda-python, turns its codes into errors, and launches."""
 
+from __future__ import annotations
+
 import ctypes
 import functools
 import os

@@ -33,7 +33,7 @@ def preload(dispatchers: Sequence[Dispatcher], device: int | None, all_required:
     kernels = [(dispatcher.family, dispatcher.variants()) for dispatcher in dispatchers]
     for _, variants in kernels:  # Damage is found before the driver hears of the bundle.
         for variant in variants:
-            variant.check_files()
+            variant.read_files()
     context = find_context(device)
     failures = []
     for family, variants in kernels:

@@ -1,10 +1,12 @@
 """Packs a validated plan into the words that native/candidate.c unpacks. The two go together."""
 
+from __future__ import annotations
+
 import itertools
 import math
 import struct
 from collections.abc import Sequence
-from typing import NamedTuple
+from typing import TYPE_CHECKING
 from weakref import WeakKeyDictionary
 
 from .._dispatch.gpu import device_facts
@@ -15,21 +17,27 @@ from .._formats.index import tensor_kind
 from .._formats.interpreter import shared_limit
 from .._formats.operations import FLOAT_FORMATS, INTEGER_BITS, float_to_bits, signed, unsigned
 from .._formats.plan import Im2colMap, MapSite, Program, Site, Workspace
-from .._formats.signature import ScalarRule, Signature
+from .._formats.signature import MAX_RANK, ScalarRule, Signature
+from .._records import Record
 from .contexts import Context
+from .readdressing import readdressing
+
+if TYPE_CHECKING:
+    from .._arguments.outputs import Output
 
 _FLOAT_TYPES = {name: 65 + index for index, name in enumerate(FLOAT_FORMATS)}
 _TYPES = {"": 64, **INTEGER_BITS, **_FLOAT_TYPES}
 _OPCODES = {name: code for code, name in enumerate(native.OPERATIONS)} if native else {}
 _FIXED = -1
 _MAP_RANK = 5
+_NO_STEPS = Program(0, (), (("stop", ""),), (), (), ())
 _SITE = struct.Struct("=Q5I14H")
 
 # Each variant's, by its context's id and whether it is loaded there.
 _candidates: WeakKeyDictionary[StoredVariant, dict[tuple[int, bool], object]] = WeakKeyDictionary()
 
 
-class _Loaded(NamedTuple):
+class _Loaded(Record):
     """A function in one context. Its handle and its cluster limit are 0 until it is loaded."""
 
     handle: int
@@ -64,9 +72,9 @@ def lower(variant: StoredVariant, context: Context) -> object:
         plan, words = variant.plan, _Words()
         facts = device_facts(variant, context)
         sizes = len(plan.signature.variables), max(plan.guard.registers, plan.host.registers)
-        words.add_packed(
-            "3Bx2H", handles is not None, context.mends_tensor_maps, context.has_pdl, *sizes
-        )
+        steps, moving = readdressing(plan) or (_NO_STEPS, None)
+        flags = handles is not None, context.mends_tensor_maps, context.has_pdl, moving is not None
+        words.add_packed("4B2H", *flags, *sizes)
         _add_signature(words, plan.signature, list(variant.family.leaf_kinds), facts)
         cluster_limit = context.max_cluster(variant) if handles else 0
         functions = [
@@ -78,10 +86,24 @@ def lower(variant: StoredVariant, context: Context) -> object:
             )
             for n, f in enumerate(plan.functions)
         ]
-        _add_program(words, plan.guard, functions)
-        _add_program(words, plan.host, functions)
+        for program in (plan.guard, plan.host, steps):
+            _add_program(words, program, functions, moving or set())
         candidates[key] = native.make_candidate(b"".join(words.parts), str(variant))
     return candidates[key]
+
+
+def lower_outputs(outputs: Sequence[Output], leaves: list[str]) -> bytes:
+    """Each as `Output` in native/launcher.h."""
+    words = _Words()
+    for leaf, dtype, leading, extents, nesting in outputs:
+        words.add(leaves.index(leaf), DTYPES[dtype].number, len(extents), len(nesting))
+        for source in (leading or 0, *extents, *[0] * (MAX_RANK - len(extents))):
+            if isinstance(source, int):
+                words.add(_FIXED, source)
+            else:
+                words.add(leaves.index(source.leaf), source.from_end)
+        words.add_padded([number for step in nesting for number in step], 2 * MAX_RANK)
+    return b"".join(words.parts)
 
 
 def _add_signature(
@@ -136,11 +158,13 @@ def _add_scalar(words: _Words, rule: ScalarRule) -> None:
         words.add(int(high if rule.max is None else rule.max), rule.multiple_of)
 
 
-def _add_program(words: _Words, program: Program, functions: list[_Loaded]) -> None:
+def _add_program(
+    words: _Words, program: Program, functions: list[_Loaded], moving: set[int]
+) -> None:
     sites, site_data = _Words(), bytearray()
     for index, site in enumerate(program.sites):
         distance = (len(program.sites) - index) * _SITE.size + len(site_data)
-        head, data = _pack_site(site, functions[site.function], distance)
+        head, data = _pack_site(site, functions[site.function], distance, moving)
         sites.add_bytes(head)
         site_data += data
     counts = map(len, (program.constants, program.code, program.sites, program.maps))
@@ -169,7 +193,9 @@ def _add_map(words: _Words, site: MapSite) -> None:
         words.add(0, 0)
 
 
-def _pack_site(site: Site, function: _Loaded, distance: int) -> tuple[bytes, bytes]:
+def _pack_site(
+    site: Site, function: _Loaded, distance: int, moving: set[int]
+) -> tuple[bytes, bytes]:
     """The Site, and the data that it finds `distance` bytes further on."""
     blank, offsets, fields = bytearray(), [], []
     for param in site.params:
@@ -184,7 +210,7 @@ def _pack_site(site: Site, function: _Loaded, distance: int) -> tuple[bytes, byt
     attributes = ((key, len(words), *words, 0, 0)[:5] for key, *words in site.attributes)
     data.add_bytes(b"".join(struct.pack("=2B3H", *attribute) for attribute in attributes))
     data.add_packed(f"{len(offsets)}H", *offsets)
-    data.add_bytes(b"".join(struct.pack("=3H2x", *field) for field in fields))
+    data.add_bytes(b"".join(struct.pack("=4H", *field, field[2] in moving) for field in fields))
     starts = itertools.accumulate(map(len, data.parts), initial=distance)
     registers = (*site.grid, *site.block, site.shared_bytes)
     counts = map(len, (site.attributes, offsets, fields, blank))

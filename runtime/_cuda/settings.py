@@ -1,5 +1,7 @@
 """What the kernels of one opened bundle share."""
 
+from __future__ import annotations
+
 import os
 import threading
 from typing import TYPE_CHECKING
@@ -47,12 +49,12 @@ class Settings:
     def uses_pdl(self, call: Call) -> bool:
         return self.pdl and call.pdl
 
-    def add_log(self, log: "CallLog") -> None:
+    def add_log(self, log: CallLog) -> None:
         with self._lock:
             self.call_logs += (log,)
             self._update_python_calls()
 
-    def remove_log(self, log: "CallLog") -> None:
+    def remove_log(self, log: CallLog) -> None:
         with self._lock:
             self.call_logs = tuple(other for other in self.call_logs if other is not log)
             self._update_python_calls()

@@ -1,7 +1,9 @@
 """Holds a call's arguments to a signature. native/checks.c is its twin, without the words."""
 
+from __future__ import annotations
+
 import math
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 
 from .._arguments.tensor import Tensor, Value
 from .._errors import Refusal, copy_advice
@@ -30,8 +32,8 @@ def check_arguments(signature: Signature, values: Mapping[str, Value]) -> list[i
             raise Refusal(f"{name}: expected None, got {_shown(value)}", f"{name}.given", True)
 
     bound: Bindings = {}
-    tensors = [(rule, _check_shape(rule, values[rule.name], bound)) for rule in signature.tensors]
-    scalars = [word for rule in signature.scalars for word in _scalar(rule, values[rule.name])]
+    tensors = check_shapes(signature.tensors, values, bound)
+    scalars = [word for rule in signature.scalars for word in scalar_words(rule, values[rule.name])]
     written = [tensor for rule, tensor in tensors if rule.written]
     empty = bool(written) and all(0 in tensor.shape for tensor in written)
     pointers = [_pointer(rule, values[rule.name], empty) for rule in signature.pointers]
@@ -48,6 +50,12 @@ def check_arguments(signature: Signature, values: Mapping[str, Value]) -> list[i
     for dim in signature.dims:
         _check_range(dim, *bound[dim.name], signature)
     return addresses + pointers + scalars + [unsigned(bound[name][0], 64) for name in dims]
+
+
+def check_shapes(
+    rules: Sequence[TensorRule], values: Mapping[str, Value], bound: Bindings
+) -> list[tuple[TensorRule, Tensor]]:
+    return [(rule, _check_shape(rule, values[rule.name], bound)) for rule in rules]
 
 
 def _shown(value: Value) -> str:
@@ -185,7 +193,8 @@ def _pointer(rule: PointerRule, value: Value, empty: bool) -> int:
     return _check_address(rule.name, value, rule.align, written=True)
 
 
-def _scalar(rule: ScalarRule, given: Value) -> tuple[int, int]:
+def scalar_words(rule: ScalarRule, given: Value) -> tuple[int, int]:
+    """Its bits, and whether the call gave it."""
     value = rule.default if given is None else given
     if value is None or isinstance(value, Tensor):
         raise _missing(rule.name, f"a {rule.dtype} number")

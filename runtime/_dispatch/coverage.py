@@ -14,11 +14,12 @@ from .._formats.shipped_table import ShippedTable
 from .._formats.store import Store
 from .._formats.targets import TARGETS, Target, find_target
 from .._formats.timings import arrange
+from .allocation import plan_allocation
 from .evaluation import evaluate
 from .gpu import DescribedGpu
 from .miss import explain_miss
 from .preferences import Preferences, Tuning
-from .search import shortlist, sizes_of
+from .search import does_without, shortlist, sizes_of
 from .selection import complete, narrow
 
 _MISSES_TO_SHOW = 5
@@ -85,8 +86,16 @@ def _cases_on(
 
 
 def _cases(family: Family, call: RecordedCall, missed: dict[str, list[str]]) -> list[_Case]:
-    values = Call(family.name, family.interface.arguments, (), call.args).values
+    bound = Call(family.name, family.interface, (), call.args)
     selection = complete(family, narrow(family, {}, call.select))
+    everywhere, omitted = list(family.indexes), bound.omitted_outputs
+    if omitted and not does_without(
+        shortlist(family, selection, bound.values, everywhere).variants, omitted
+    ):
+        bound.stand_in(
+            plan_allocation(family, selection, bound.given, bound.values, everywhere).outputs
+        )
+    values = bound.values
     gpus = _gpus(family)
     found = {
         gpu: list(
@@ -100,7 +109,7 @@ def _cases(family: Family, call: RecordedCall, missed: dict[str, list[str]]) -> 
         gpu = next(iter(gpus))
         needs_no_facts = not any(v.entry.assumes for v in family.variants())
         described = DescribedGpu(Device(gpu)) if needs_no_facts else None
-        raise explain_miss(family, selection, values, gpus[gpu], described)
+        raise explain_miss(family, selection, bound, gpus[gpu], described)
     for gpu in gpus:
         if not found[gpu]:
             missed.setdefault(gpu, []).append(call.where)

@@ -1,8 +1,9 @@
 """Puts a call through a variant's checks, its guard and its plan."""
 
+from __future__ import annotations
+
 import math
 from collections.abc import Sequence
-from typing import NamedTuple
 
 from .._arguments.tensor import Values
 from .._errors import Refusal
@@ -16,11 +17,12 @@ from .._formats.interpreter import (
     run,
     shared_limit,
 )
+from .._records import Record
 from .checks import check_arguments
 from .gpu import Gpu, device_facts, wrong_assumption
 
 
-class Choice(NamedTuple):
+class Choice(Record):
     variant: StoredVariant
     launches: list[Launch]
 

@@ -1,5 +1,7 @@
 """All that dispatch asks of a GPU, and which variants can run on one."""
 
+from __future__ import annotations
+
 from typing import Protocol
 
 from .._errors import DeviceError, listed

@@ -1,15 +1,21 @@
 """Words for a call that no variant takes: why the nearest refused, and what would cover it."""
 
+import contextlib
 import heapq
 import itertools
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
 
+from .._arguments.binding import Call
+from .._arguments.folding import fold, why_not_folded
+from .._arguments.outputs import stand_ins
 from .._arguments.tensor import Tensor, Values
-from .._errors import CallError, DeviceError, Error, Refusal
+from .._errors import CallError, DeviceError, Error, Refusal, UnknownOutput
 from .._formats.family import Family, StoredVariant
 from .._formats.index import Box, Branch
 from .._formats.interpreter import Encoder, encode_nothing
 from .._formats.targets import Target
+from .allocation import open_outputs, outputs_of
+from .checks import check_shapes
 from .evaluation import evaluate
 from .gpu import Gpu, wrong_assumption
 from .search import feature_value
@@ -21,7 +27,11 @@ _REASONS_TO_SHOW = 4
 
 
 def _nearest(
-    family: Family, selection: Selection, values: Values, targets: Sequence[Target]
+    family: Family,
+    selection: Selection,
+    values: Values,
+    targets: Sequence[Target],
+    unknown: Collection[str],
 ) -> list[StoredVariant]:
     """Those whose boxes the call misses in the fewest features, by a best-first search."""
 
@@ -31,6 +41,7 @@ def _nearest(
             for feature, (low, high) in box.items()
             if (value := feature_value(values, *family.features[feature]))
             and not low <= value <= high
+            and family.features[feature][0] not in unknown
         ]
         return len(gaps), sum(gaps)
 
@@ -113,22 +124,47 @@ def _spec_line(family: Family, refusal: Refusal) -> str:
     return f"change {lines}" if lines else ""
 
 
+def _refusal(
+    variant: StoredVariant,
+    given: Values,
+    unknown: Collection[str],
+    gpu: Gpu | None,
+    encode: Encoder,
+) -> Refusal | None:
+    """It never blames the lack of an output that would have been allocated."""
+    family, signature = variant.family, variant.plan.signature
+    values = fold(family.interface, given)
+    try:
+        if any(rule.name in unknown for rule in signature.tensors):
+            others = tuple(rule for rule in signature.tensors if rule.name not in unknown)
+            check_shapes(others, values, {})
+            with contextlib.suppress(UnknownOutput):
+                outputs, _ = outputs_of(variant, values, unknown) or ([], ())
+                values = fold(family.interface, {**given, **stand_ins(family.name, outputs, given)})
+            encode = encode_nothing
+        evaluate(variant, values, gpu, encode)
+    except Refusal as refusal:
+        return refusal
+    return None
+
+
 def explain_miss(
     family: Family,
     selection: Selection,
-    values: Values,
+    call: Call,
     targets: Sequence[Target],
     gpu: Gpu | None,
     encode: Encoder = encode_nothing,
 ) -> Error:
-    nearest = _nearest(family, selection, values, targets)
+    given, values = call.given, call.values
+    unknown = open_outputs(family.interface, selection, values) if call.omitted_outputs else []
+    nearest = _nearest(family, selection, values, targets, unknown)
     refusals: dict[str, tuple[Refusal, list[StoredVariant]]] = {}
     for variant in nearest:
-        try:
-            evaluate(variant, values, gpu, encode)
-        except Refusal as refusal:
+        if refusal := _refusal(variant, given, unknown, gpu, encode):
             refusals.setdefault(str(refusal), (refusal, []))[1].append(variant)
     lines = [f"{family.name}: no variant takes this call."]
+    lines += (f"  {reason}" for reason in why_not_folded(family.interface, given))
     for reason, (_, variants) in list(refusals.items())[:_REASONS_TO_SHOW]:
         others = " and others" if len(variants) > 1 else ""
         lines.append(f"  {variants[0]}{others}: {reason.rstrip('.')}.")

@@ -1,22 +1,24 @@
 """Refuses a call whose written tensors share memory with others. native/overlap.c is its twin."""
 
+from __future__ import annotations
+
 import itertools
 import math
 from collections.abc import Sequence
-from typing import NamedTuple
 
 from .._arguments.tensor import Tensor, Values
 from .._errors import OverlapError
 from .._formats.dtypes import DTYPES
 from .._formats.family import Family
 from .._formats.index import TENSOR_KINDS, Argument, Interface
+from .._records import Record
 
 _STEP_LIMIT = 1 << 14  # Views that take longer to tell apart count as overlapping.
 
 Axis = tuple[int, int]  # a stride in bits, which packed dtypes need, and the last index
 
 
-class Pair(NamedTuple):
+class Pair(Record):
     """Two leaves that must be kept apart."""
 
     written: str

@@ -9,7 +9,7 @@ from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
 from typing import NamedTuple
 
 from .._formats.family import StoredVariant
-from .._formats.hashing import hash_of_files, lasting_hash
+from .._formats.hashing import hash_of_files
 from .._formats.index import Box
 from .._formats.schema import INT64_MAX, INT64_MIN
 from .._formats.timings import LEAF_ENTRIES, Node, Series, Timings, log_scale
@@ -139,5 +139,4 @@ class Tuning:
         """A table may name it as either format does."""
         if not (rejected := self._rejected.get((variant.family.name, gpu))):
             return None
-        lasting = lasting_hash(variant.entry, variant.read_plan)
-        return rejected.get(lasting) or rejected.get(hash_of_files(variant.entry))
+        return rejected.get(variant.lasting_hash) or rejected.get(hash_of_files(variant.entry))

@@ -1,7 +1,9 @@
 """Searches the index for the variants that might take a call, and puts them in order."""
 
-from collections.abc import Callable, Iterable, Sequence
-from typing import TYPE_CHECKING, NamedTuple
+from __future__ import annotations
+
+from collections.abc import Callable, Collection, Iterable, Sequence
+from typing import TYPE_CHECKING
 
 from .._arguments.tensor import Tensor, Value, Values
 from .._formats.device import Device
@@ -10,6 +12,7 @@ from .._formats.family import Family, StoredVariant
 from .._formats.index import ABSENT, KIND, NUMBER, VALUE, Box, parse_feature, tensor_kind
 from .._formats.schema import INT64_MAX, INT64_MIN
 from .._formats.targets import Target
+from .._records import Record
 from .gpu import wrong_assumption
 from .selection import Selection, is_selected, may_hold
 
@@ -17,7 +20,7 @@ if TYPE_CHECKING:
     from .preferences import Tuning
 
 
-class Shortlist(NamedTuple):
+class Shortlist(Record):
     variants: list[StoredVariant]  # best first; no other variant can take the call
     cell: Box  # ranges of features within which that stays true
 
@@ -46,7 +49,10 @@ def features_of(value: Value) -> object:
 class _Search:
     """Tests boxes against one call, and shrinks a cell round it to where each answer holds."""
 
-    def __init__(self, family: Family, values: Values, exact: bool) -> None:
+    def __init__(
+        self, family: Family, values: Values, exact: bool, unknown: Collection[str]
+    ) -> None:
+        self._unknown = unknown  # leaves that any box holds
         self._features = family.features
         self._values = values
         self._exact = exact  # keep the boxes that hold the call holding the whole cell
@@ -55,6 +61,8 @@ class _Search:
 
     def holds(self, box: Box) -> bool:
         point = self._point
+        if self._unknown:
+            box = {f: span for f, span in box.items() if self._features[f][0] not in self._unknown}
         for feature, (low, high) in box.items():
             if (value := point.get(feature)) is None:
                 value = point[feature] = feature_value(self._values, *self._features[feature])
@@ -74,6 +82,17 @@ class _Search:
         self.cell[feature] = (max(low, old_low), min(high, old_high))
 
 
+def does_without(variants: Iterable[StoredVariant], leaves: set[str]) -> bool:
+    """Whether one of them has none of these tensors."""
+    return any(leaves.isdisjoint(rule.name for rule in v.plan.signature.tensors) for v in variants)
+
+
+def intersection(one: Box, other: Box) -> Box:
+    shared = one.keys() & other.keys()
+    narrowed = {f: (max(one[f][0], other[f][0]), min(one[f][1], other[f][1])) for f in shared}
+    return one | other | narrowed
+
+
 def in_dispatch_order(variants: Iterable[StoredVariant]) -> list[StoredVariant]:
     """The most fixed extents first, then the most specific target, then the spec's order."""
     return sorted(
@@ -91,11 +110,12 @@ def shortlist(
     values: Values,
     targets: Sequence[Target],
     device: Device | None = None,
-    tuning: "Tuning | None" = None,
+    tuning: Tuning | None = None,
+    unknown: Collection[str] = (),
 ) -> Shortlist:
     model = device.name if device else None
     preferences = tuning.preferences(family.name, model) if tuning else None
-    search = _Search(family, values, exact=preferences is not None)
+    search = _Search(family, values, bool(unknown) or preferences is not None, unknown)
     variants = [
         variant
         for target in targets

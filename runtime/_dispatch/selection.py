@@ -1,5 +1,7 @@
 """Axis values that narrow a kernel's variants."""
 
+from __future__ import annotations
+
 from collections.abc import Mapping
 from typing import Any
 

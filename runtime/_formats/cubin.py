@@ -1,5 +1,7 @@
 """Checks a cubin's frame. The driver takes no length, and would compile PTX if given some."""
 
+from __future__ import annotations
+
 import struct
 
 from .schema import require

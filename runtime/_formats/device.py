@@ -1,5 +1,7 @@
 """A description of a GPU: all that dispatch and plans need to know about one."""
 
+from __future__ import annotations
+
 from collections.abc import Mapping
 from typing import Any
 

@@ -1,9 +1,11 @@
 """Element types and the ways people spell them."""
 
-from typing import NamedTuple
+from __future__ import annotations
+
+from .._records import Record
 
 
-class DType(NamedTuple):
+class DType(Record):
     name: str
     number: int  # part of the bundle format: never renumber
     bits: int
@@ -14,6 +16,12 @@ class DType(NamedTuple):
         return self.name[0] == "f" or self.name == "bf16"
 
     @property
+    def array_name(self) -> str:
+        """What torch and NumPy call it, if they have it."""
+        family = {"i": "int", "u": "uint", "f": "float"}.get(self.name[0], "bfloat")
+        return _ARRAY_NAMES.get(self.name, f"{family}{self.bits}")
+
+    @property
     def integer_range(self) -> tuple[int, int]:
         if self.name == "bool":
             return 0, 1
@@ -22,6 +30,13 @@ class DType(NamedTuple):
         return -(1 << self.bits - 1), (1 << self.bits - 1) - 1
 
 
+_ARRAY_NAMES = {
+    "bool": "bool",
+    "f8e4m3": "float8_e4m3fn",
+    "f8e5m2": "float8_e5m2",
+    "f8e8m0": "float8_e8m0fnu",
+    "f4e2m1": "float4_e2m1fn_x2",
+}
 _TABLE = (
     (DType("bool", 1, 8, 6), "boolean"),
     (DType("i8", 2, 8, 0), "int8"),
@@ -49,6 +64,7 @@ DTYPES = {dtype.name: dtype for dtype, _ in _TABLE}
 SCALAR_DTYPES = tuple(
     name for name, dtype in DTYPES.items() if dtype.bits >= 8 and name[:2] != "f8"
 )
+BY_NUMBER = {dtype.number: dtype for dtype in DTYPES.values()}
 BY_DLPACK = {(dtype.dlpack_code, dtype.bits): dtype for dtype in DTYPES.values()}
 SPELLINGS = {word: dtype for dtype, words in _TABLE for word in (dtype.name, *words.split())}
 LIBRARY_PREFIXES = ("torch", "cutlass", "cute", "numpy", "np", "cupy", "jnp")

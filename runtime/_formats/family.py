@@ -1,5 +1,7 @@
 """All the variants of one kernel in a bundle, read as they are needed."""
 
+from __future__ import annotations
+
 import functools
 from collections.abc import Callable, Iterator
 from typing import Any
@@ -32,7 +34,7 @@ def variant_label(kernel: str, params: dict[str, Any], target: object) -> str:
 class StoredVariant:
     """One variant's entry in an index, and the files that it names."""
 
-    def __init__(self, family: "Family", target: Target, entry: Entry) -> None:
+    def __init__(self, family: Family, target: Target, entry: Entry) -> None:
         self.family = family
         self.target = target
         self.entry = entry
@@ -45,6 +47,12 @@ class StoredVariant:
         from .hashing import variant_hash
 
         return variant_hash(self.entry)
+
+    @functools.cached_property
+    def lasting_hash(self) -> str:
+        from .hashing import lasting_hash
+
+        return lasting_hash(self.entry, self.read_files)
 
     @functools.cached_property
     def rival_key(self) -> str:
@@ -65,17 +73,14 @@ class StoredVariant:
                     require(kinds.get(rule.name) in allowed, "the kernel's arguments", rule.name)
         return plan
 
-    def read_plan(self) -> Plan:
-        return self.plan
-
     def read_cubin(self) -> bytes:
         image = self.family.store.read("cubins", self.entry.cubin)
         with self.family.store.blaming("cubins", self.entry.cubin):
             check_cubin(image, self.target)
         return image
 
-    def check_files(self) -> None:
-        _ = self.plan, self.read_cubin()
+    def read_files(self) -> tuple[Plan, bytes]:
+        return self.plan, self.read_cubin()
 
 
 def _target(data: Any) -> str:

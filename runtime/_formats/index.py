@@ -4,10 +4,12 @@ Each page and variant has a box: ranges that a call must lie in to have any chan
 reads only the pages whose box holds the call, so its cost hardly grows with the variant count.
 """
 
-import re
-from collections.abc import Mapping
-from typing import Any, NamedTuple
+from __future__ import annotations
 
+from collections.abc import Mapping
+from typing import Any
+
+from .._records import Record
 from . import schema
 from .device import FACTS
 from .dtypes import DType
@@ -22,12 +24,12 @@ KIND, VALUE = -2, -1  # a feature is one of these, or the number of an axis
 UNKNOWN = "unknown"  # a version or a licence that a library does not state
 ABSENT, NUMBER = 1, 2  # values of KIND; a tensor's comes from `tensor_kind`
 
-_FEATURE = re.compile(rf"(.+)\.(?:(kind)|(value)|shape\[([0-{MAX_RANK - 1}])\])")
+_PARTS = {"kind": KIND, "value": VALUE} | {f"shape[{axis}]": axis for axis in range(MAX_RANK)}
 
 Box = dict[str, tuple[int, int]]  # feature: (low, high). A feature that is 0 lies in every range.
 
 
-class Argument(NamedTuple):
+class Argument(Record):
     name: str
     kind: str
     optional: bool
@@ -40,27 +42,29 @@ class Argument(NamedTuple):
         return [f"{self.name}[{index}]" for index in range(self.items)]
 
 
-class Axis(NamedTuple):
+class Axis(Record):
     name: str
     role: str  # "inferred" from the arguments, "selected" by the caller, or "tune"
     values: tuple[Any, ...] | None  # None where they are too many to list
     default: tuple[Any, ...]  # empty, or the one value that a call gets without `select`
 
 
-class Sharing(NamedTuple):
+class Sharing(Record):
     """The exceptions to the rule that a written tensor shares no byte with another."""
 
     in_place: dict[str, tuple[str, ...]]  # the tensors that each may be the very same view as
     unchecked: tuple[str, ...]  # those with `overlaps: any`
 
 
-class Interface(NamedTuple):
+class Interface(Record):
     arguments: tuple[Argument, ...]
     axes: tuple[Axis, ...]
     spec: str  # the spec's file name
     lines: dict[str, int]  # where its keys are, for errors
     decided_by: dict[str, str]  # such as "x.shape[1]": "hidden"
     sharing: Sharing | None = None  # Format 1 does not say, and allows any very same view.
+    # Tensors that share leading axes, each with how many axes follow those.
+    leading: tuple[dict[str, int], ...] = ()
 
     @property
     def leaves(self) -> list[str]:
@@ -70,14 +74,15 @@ class Interface(NamedTuple):
         """Equal for rivals: variants that differ only in `tune` axes, so compute the same."""
         return repr([params[axis.name] for axis in self.axes if axis.role != "tune"])
 
-    def agrees_with(self, other: "Interface") -> bool:
+    def agrees_with(self, other: Interface) -> bool:
         """Whether variants built under each can serve as one kernel."""
         roles = [[(a.name, a.role, a.default) for a in side.axes] for side in (self, other)]
-        shares_alike = None in (self.sharing, other.sharing) or self.sharing == other.sharing
-        return self.arguments == other.arguments and roles[0] == roles[1] and shares_alike
+        declared = [(side.sharing, side.leading) for side in (self, other)]
+        alike = None in (self.sharing, other.sharing) or declared[0] == declared[1]
+        return self.arguments == other.arguments and roles[0] == roles[1] and alike
 
 
-class Entry(NamedTuple):
+class Entry(Record):
     """One variant."""
 
     params: dict[str, Any]
@@ -97,23 +102,23 @@ class Entry(NamedTuple):
         return [("plans", self.plan), ("cubins", self.cubin), *guards]
 
 
-class Branch(NamedTuple):
+class Branch(Record):
     page: str
     box: Box
     axes: dict[str, tuple[Any, ...]]  # the values below it, for axes that have few
 
 
-class Page(NamedTuple):
+class Page(Record):
     branches: tuple[Branch, ...]
     entries: tuple[Entry, ...]
 
 
-class Tool(NamedTuple):
+class Tool(Record):
     version: str
     sha256: str
 
 
-class Library(NamedTuple):
+class Library(Record):
     name: str
     version: str
     licence: str
@@ -125,7 +130,7 @@ class Library(NamedTuple):
         return f"{self.name} {self.version} (licence: {self.licence})"
 
 
-class Provenance(NamedTuple):
+class Provenance(Record):
     compiler: Tool
     cuda: int  # the compiler's flavour, which is also the oldest CUDA major that loads the cubins
     builder: Tool
@@ -143,7 +148,7 @@ class Provenance(NamedTuple):
         return [library.notice for library in self.libraries or () if library.notice]
 
 
-class Index(NamedTuple):
+class Index(Record):
     interface: Interface
     provenance: Provenance
     common: Box  # what every variant's box would repeat
@@ -156,10 +161,10 @@ def tensor_kind(dtype: DType, rank: int) -> int:
 
 def parse_feature(feature: str) -> tuple[str, int]:
     """Splits `x.shape[1]` into ("x", 1), `x.kind` into ("x", KIND), `k.value` into ("k", VALUE)."""
-    match = _FEATURE.fullmatch(feature)
-    if match is None:
+    leaf, _, part = feature.rpartition(".")
+    if not leaf or part not in _PARTS:
         raise Malformed("a feature such as x.shape[0]", feature)
-    return match[1], KIND if match[2] else VALUE if match[3] else int(match[4])
+    return leaf, _PARTS[part]
 
 
 def _range(data: Any) -> tuple[int, int]:
@@ -181,6 +186,9 @@ def _checked_interface(**fields: Any) -> Interface:
     valid = all(name.isidentifier() and name not in RESERVED_NAMES for name in names)
     require(valid and len(set(names)) == len(names), "distinct argument names", names)
     require(len(interface.leaves) <= MAX_LEAVES, f"at most {MAX_LEAVES} arguments", names)
+    folded = [name for group in interface.leading for name in group]
+    tensors = {argument.name for argument in interface.arguments if argument.kind in TENSOR_KINDS}
+    require(len(tensors & set(folded)) == len(folded), "distinct tensors", folded)
     return interface
 
 
@@ -220,6 +228,9 @@ read_interface = schema.record(
     decided_by=schema.mapping_of(schema.text),
     sharing=schema.Added(
         schema.record(Sharing, in_place=schema.mapping_of(_names), unchecked=_names)
+    ),
+    leading=schema.Added(
+        schema.list_of(schema.mapping_of(schema.integer(0, MAX_RANK - 1)), MAX_LEAVES)
     ),
 )
 read_entry = schema.record(

@@ -1,10 +1,13 @@
 """The Python evaluator of plans: the definition that the native one is held to."""
 
+from __future__ import annotations
+
 import math
 from collections.abc import Callable, Sequence
-from typing import Any, NamedTuple
+from typing import Any
 
 from .._errors import Refusal
+from .._records import Record
 from .device import Device
 from .operations import OPERATIONS, signed, unsigned
 from .plan import ATTRIBUTES, TENSOR_MAP_WORDS, AnyMap, Function, Message, Program, Site
@@ -24,7 +27,7 @@ class LimitExceeded(Refusal):
     """The plan was stopped, so nothing is known of what it would have launched."""
 
 
-class Launch(NamedTuple):
+class Launch(Record):
     """One kernel launch, as the driver would get it."""
 
     function: str

@@ -1,13 +1,15 @@
 """The arithmetic of plans. Every register is 64 bits, and narrower values are zero-extended."""
 
+from __future__ import annotations
+
 import ctypes
 import functools
 import math
 import operator
 from collections.abc import Callable
-from typing import NamedTuple
 
 from .._errors import Refusal
+from .._records import Record
 from .schema import INT64_MAX, INT64_MIN
 
 INTEGER_BITS = {f"i{bits}": bits for bits in range(1, 65)}
@@ -23,7 +25,7 @@ C_LIBRARY = {
 DIVISION_FAULT = "the launch plan divides by zero, or its quotient overflows"
 
 
-class Operation(NamedTuple):
+class Operation(Record):
     arity: int
     on_floats: bool
     apply: Callable[..., int]  # (type, *operands)

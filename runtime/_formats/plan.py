@@ -1,7 +1,10 @@
 """The plan format. A plan that passes `read_plan` cannot make an evaluator misbehave."""
 
-from typing import Any, NamedTuple
+from __future__ import annotations
 
+from typing import Any
+
+from .._records import Record
 from . import schema
 from .operations import FLOAT_FORMATS, INTEGER_BITS, OPERATIONS
 from .schema import UINT64_MAX, Malformed, require
@@ -40,18 +43,18 @@ CONTROL = {
 Instruction = tuple[Any, ...]
 
 
-class Message(NamedTuple):
+class Message(Record):
     subject: str
     text: str  # each {} stands for one of `values`
     values: tuple[int, ...]
 
 
-class Param(NamedTuple):
+class Param(Record):
     template: bytes
     fields: tuple[tuple[int, ...], ...]  # (offset, size, register), in order of offset
 
 
-class Site(NamedTuple):
+class Site(Record):
     """One launch in the plan. All numbers but `function` and attribute ids are registers."""
 
     function: int
@@ -62,7 +65,7 @@ class Site(NamedTuple):
     params: tuple[Param, ...]
 
 
-class TensorMap(NamedTuple):
+class TensorMap(Record):
     """The arguments of cuTensorMapEncodeTiled: registers in a plan, values once evaluated."""
 
     data_type: int
@@ -77,7 +80,7 @@ class TensorMap(NamedTuple):
     oob_fill: int
 
 
-class Im2colMap(NamedTuple):
+class Im2colMap(Record):
     """The arguments of cuTensorMapEncodeIm2col, likewise."""
 
     data_type: int
@@ -107,12 +110,12 @@ MAP_LISTS = {
 }
 
 
-class MapSite(NamedTuple):
+class MapSite(Record):
     result: int  # the first of the registers that receive the descriptor
     arguments: AnyMap
 
 
-class Program(NamedTuple):
+class Program(Record):
     registers: int  # the signature's variables, then the constants, then zeros
     constants: tuple[int, ...]
     code: tuple[Instruction, ...]
@@ -121,14 +124,14 @@ class Program(NamedTuple):
     maps: tuple[MapSite, ...]
 
 
-class Workspace(NamedTuple):
+class Workspace(Record):
     """Scratch memory that the runtime allocates for each launch of a function."""
 
     param: int  # the one that gets its address
     size: int
 
 
-class Function(NamedTuple):
+class Function(Record):
     name: str
     param_sizes: tuple[int, ...]
     block: tuple[int, ...]  # one that it can be launched with
@@ -141,7 +144,7 @@ class Function(NamedTuple):
     workspace: Workspace | None = None
 
 
-class Coverage(NamedTuple):
+class Coverage(Record):
     """How far the build-time check exercised the plan."""
 
     samples: int
@@ -149,7 +152,7 @@ class Coverage(NamedTuple):
     reached: int
 
 
-class Plan(NamedTuple):
+class Plan(Record):
     signature: Signature
     guard: Program
     host: Program

@@ -12,10 +12,10 @@ from .tuning_table import Rejection, Table, Winner
 Names = Mapping[tuple[str, str], str]  # (kernel, a hash that a table may use): the lasting hash
 
 
-def lasting_names(variants: Iterable[tuple[str, Entry, Callable[[], Plan]]]) -> Names:
+def lasting_names(variants: Iterable[tuple[str, Entry, Callable[[], tuple[Plan, bytes]]]]) -> Names:
     names = {}
-    for kernel, entry, plan in variants:
-        lasting = lasting_hash(entry, plan)
+    for kernel, entry, files in variants:
+        lasting = lasting_hash(entry, files)
         names[kernel, lasting] = names[kernel, hash_of_files(entry)] = lasting
     return names
 

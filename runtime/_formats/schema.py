@@ -1,17 +1,21 @@
 """Readers that turn untrusted JSON into typed records, and the writer that undoes them."""
 
+from __future__ import annotations
+
 import json
 import math
 import re
 from collections.abc import Callable, Collection
-from typing import Any, NamedTuple, TypeVar
+from typing import Any, TypeVar
+
+from .._records import Record
 
 T = TypeVar("T")
 Reader = Callable[[Any], T]
 
 INT64_MIN, INT64_MAX, UINT64_MAX = -(1 << 63), (1 << 63) - 1, (1 << 64) - 1
-# Not `isprintable`, which refuses wide spaces, and letters that are newer than the reader's Python.
-NOT_IN_TEXT = re.compile(r"[\x00-\x08\x0a-\x1f\x7f-\x9f\ud800-\udfff]")
+# `isprintable` alone would refuse wide spaces, and letters that are newer than the reader's Python.
+NOT_IN_TEXT = r"[\x00-\x08\x0a-\x1f\x7f-\x9f\ud800-\udfff]"
 
 
 class Malformed(Exception):
@@ -54,8 +58,12 @@ def boolean(data: Any) -> bool:
     return data
 
 
+def _has_control_code(data: str) -> bool:
+    return not data.isprintable() and bool(re.search(NOT_IN_TEXT, data))
+
+
 def text(data: Any) -> str:
-    if type(data) is not str or len(data) > 65536 or NOT_IN_TEXT.search(data):
+    if type(data) is not str or len(data) > 65536 or _has_control_code(data):
         raise Malformed("a line of text with no control code", data)
     return data
 
@@ -122,7 +130,7 @@ def mapping_of(read_item: Reader[T], read_key: Reader[str] = text) -> Reader[dic
     return read
 
 
-class Added(NamedTuple):
+class Added(Record):
     """Reads a key that format 1 lacks. Its field has a default, which means what format 1 meant.
 
     A field at its default is not written, so what does not use the key keeps its bytes and hash.

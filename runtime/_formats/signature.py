@@ -1,7 +1,10 @@
 """What one variant requires of a call's arguments."""
 
-from typing import Any, NamedTuple
+from __future__ import annotations
 
+from typing import Any
+
+from .._records import Record
 from . import schema
 from .device import FACTS
 from .dtypes import DTYPES, SCALAR_DTYPES
@@ -16,7 +19,7 @@ MAX_SPAN = 1 << 62
 Term = int | str  # a fixed value, or the name of a dim
 
 
-class Dim(NamedTuple):
+class Dim(Record):
     name: str
     bits: int
     min: int
@@ -24,7 +27,7 @@ class Dim(NamedTuple):
     multiple_of: int
 
 
-class TensorRule(NamedTuple):
+class TensorRule(Record):
     name: str
     dtype: str
     written: bool
@@ -38,14 +41,14 @@ class TensorRule(NamedTuple):
         return False
 
 
-class PointerRule(NamedTuple):
+class PointerRule(Record):
     name: str
     dtype: str
     align: int
     nullable: bool = False
 
 
-class ScalarRule(NamedTuple):
+class ScalarRule(Record):
     name: str
     dtype: str
     default: int | float | None
@@ -54,17 +57,17 @@ class ScalarRule(NamedTuple):
     multiple_of: int
 
 
-class Fact(NamedTuple):
+class Fact(Record):
     name: str
     size: int  # blocks in a cluster, for "active_clusters"; otherwise 0
 
 
-class ComputedScalar(NamedTuple):
+class ComputedScalar(Record):
     name: str
     dtype: str
 
 
-class Signature(NamedTuple):
+class Signature(Record):
     tensors: tuple[TensorRule, ...]
     pointers: tuple[PointerRule, ...]
     scalars: tuple[ScalarRule, ...]

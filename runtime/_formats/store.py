@@ -1,5 +1,7 @@
 """The files of a bundle: its manifest, and content-addressed files checked as they are read."""
 
+from __future__ import annotations
+
 import contextlib
 import fcntl
 import hashlib
@@ -11,9 +13,10 @@ import struct
 import weakref
 from collections.abc import Iterator, Mapping, Sequence
 from pathlib import Path
-from typing import Any, NamedTuple, TypeVar
+from typing import Any, TypeVar
 
 from .._errors import BundleError
+from .._records import Record
 from . import schema
 from .schema import Malformed, Reader
 
@@ -36,7 +39,7 @@ _BLANK_CHECKSUM = "0" * 64
 _REMEDY = "Copy or build the bundle again."
 
 
-class Manifest(NamedTuple):
+class Manifest(Record):
     format: int
     kernels: dict[str, Any]  # name: {target: hash of its index}; checked on first use
     tuning: str | None

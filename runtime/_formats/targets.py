@@ -1,10 +1,12 @@
 """Compilation targets, and the GPUs that each one's cubins run on."""
 
+from __future__ import annotations
+
 import re
 from collections.abc import Collection
-from typing import NamedTuple
 
 from .._errors import did_you_mean
+from .._records import Record
 
 TARGETS = (
     *("sm_80", "sm_86", "sm_87", "sm_89", "sm_90", "sm_90a"),
@@ -15,10 +17,10 @@ TARGETS = (
     ),
 )
 _OLD_THOR = (10, 1)  # CUDA 13 renamed it 11.0. It shares no cubin with the rest of 10.x.
-_SPELLING = re.compile(r"(?:sm|compute)?[_-]?(\d{1,2})\.?(\d)([af]?)", re.ASCII)
+_SPELLING = r"(?a)(?:sm|compute)?[_-]?(\d{1,2})\.?(\d)([af]?)"
 
 
-class Target(NamedTuple):
+class Target(Record):
     major: int
     minor: int
     suffix: str  # "a": this GPU only; "f" and "": every later minor too
@@ -72,7 +74,10 @@ def compiler_problem(target: Target, cuda: tuple[int, int]) -> str:
 
 def find_target(spelling: object) -> Target | None:
     """Reads `sm_90a`, `sm90a`, `9.0a` and the like."""
-    match = _SPELLING.fullmatch(str(spelling).strip().lower())
+    if isinstance(spelling, str) and spelling in TARGETS:  # A server need compile no pattern.
+        number = spelling[3:].rstrip("af")
+        return Target(*divmod(int(number), 10), spelling[3 + len(number) :])
+    match = re.fullmatch(_SPELLING, str(spelling).strip().lower())
     return Target(int(match[1]), int(match[2]), match[3]) if match else None
 
 

@@ -89,9 +89,17 @@ def host_code(compiled: Any) -> tuple[str, str]:
 
 
 @contextlib.contextmanager
-def kernel_names() -> Iterator[dict[str, str]]:
-    """Collects each kernel's qualified name by its symbol, from which it cannot be read back."""
+def kernel_names(symbol_of: Callable[[str, int], str]) -> Iterator[dict[str, str]]:
+    """Names each kernel from its function's name and its number. Collects their qualified names."""
     names: dict[str, str] = {}
+    customize = BaseDSL._customize_generated_name
+
+    def rename(owner: Any, default: str, options: Any, unique_suffix: int | None = None) -> Any:
+        own = customize(owner, default, options, unique_suffix)
+        if unique_suffix is None:  # a host function
+            return own
+        # The compiler makes other machine code for a kernel whose name lacks this word.
+        return symbol_of("cutlass_" * ("cutlass" in own) + owner.funcBody.__name__, unique_suffix)
 
     def note(launcher: Any, symbol: str | None) -> None:
         vars(launcher)["symbol"] = symbol
@@ -100,9 +108,11 @@ def kernel_names() -> Iterator[dict[str, str]]:
 
     # Wrapping `launch` instead would put this file in the source locations of the DSL's errors.
     KernelLauncher._launch_name = property(lambda launcher: vars(launcher)["symbol"], note)
+    BaseDSL._customize_generated_name = rename
     try:
         yield names
     finally:
+        BaseDSL._customize_generated_name = customize
         del KernelLauncher._launch_name
 
 

@@ -17,7 +17,7 @@ from .key import Key, Leaf, dtype_name, is_torch_tensor
 from .replay import Hit
 
 _FORWARDED = {"VAR_POSITIONAL": "*{0}", "KEYWORD_ONLY": "{0}={0}"}
-_AS_THE_DSL = {"order_streams": False, "check_gradients": False}
+_AS_THE_DSL = {"order_streams": False, "check_gradients": False, "allocate": False}
 # The names that the entry's parameters could hide end in two underscores.
 _SOURCE = """
 def call{parameters}:

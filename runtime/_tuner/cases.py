@@ -1,9 +1,10 @@
 """Turns sizes, recorded calls and a user's own inputs into cases to measure."""
 
 from collections.abc import Iterable, Iterator, Mapping, Sequence
-from typing import Any
+from typing import Any, cast
 
 from .._arguments.binding import Call
+from .._arguments.folding import fold
 from .._arguments.frameworks import read_array
 from .._arguments.tensor import Tensor
 from .._cuda.contexts import Context, context_for
@@ -11,7 +12,7 @@ from .._dispatch.dispatcher import Dispatcher
 from .._dispatch.gpu import runnable_targets, wrong_assumption
 from .._dispatch.search import in_dispatch_order
 from .._errors import CallError, Refusal, listed
-from .._formats.family import StoredVariant
+from .._formats.family import Family, StoredVariant
 from .agreement import Tolerance
 from .sizes import calls_at, features_of, index_arguments
 from .trial import Case
@@ -85,10 +86,9 @@ def from_record(kernel: Dispatcher, args: Mapping[str, Any], context: Context) -
     return Case(context, _rivals_for(kernel, call, context), call.values, True)
 
 
-def _expected(call: Call, kinds: Mapping[str, str], given: Mapping[str, Any]) -> dict[str, Tensor]:
-    written = {
-        x: v for x, v in call.values.items() if isinstance(v, Tensor) and kinds[x] != "input"
-    }
+def _expected(call: Call, family: Family, given: Mapping[str, Any]) -> dict[str, Tensor]:
+    kinds, interface = family.leaf_kinds, family.interface
+    written = {x: v for x, v in call.given.items() if isinstance(v, Tensor) and kinds[x] != "input"}
     expected = {}
     for leaf, array in given.items():
         where = f"{call.kernel}: the expected {leaf}"
@@ -102,6 +102,11 @@ def _expected(call: Call, kinds: Mapping[str, str], given: Mapping[str, Any]) ->
         if wanted != found:
             raise CallError(f"{where}: expected {wanted}, got {found}.")
         expected[leaf] = tensor
+    folded = fold(interface, call.given | expected)
+    for leaf in expected:
+        if (ours := cast(Tensor, folded[leaf])).shape != cast(Tensor, call.values[leaf]).shape:
+            raise CallError(f"{call.kernel}: the expected {leaf}: expected a contiguous tensor.")
+        expected[leaf] = ours
     check_memory(call.kernel, expected, kinds)
     return expected
 
@@ -123,5 +128,5 @@ def from_inputs(kernel: Dispatcher, inputs: Iterable[Any], tolerance: Tolerance)
                 f"{kernel.family.name}: {listed(names)} may hold indices or lengths, so there "
                 "is no default tolerance. Give both rtol and atol; 0 and 0 demand equal outputs."
             )
-        outputs = _expected(call, kernel.family.leaf_kinds, expected)
+        outputs = _expected(call, kernel.family, expected)
         yield Case(context, rivals, call.values, False, outputs or None)

@@ -71,7 +71,7 @@ def _update(path: Path, change: Callable[[Table], Table]) -> None:
 
 def _names(families: Iterable[Family]) -> Names:
     variants = (variant for family in families for variant in family.variants())
-    return lasting_names((v.family.name, v.entry, v.read_plan) for v in variants)
+    return lasting_names((v.family.name, v.entry, v.read_files) for v in variants)
 
 
 def _shipped(kernel: Dispatcher) -> list[Rejection]:

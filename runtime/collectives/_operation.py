@@ -22,6 +22,9 @@ class Options(TypedDict, total=False):
     transport: str | None
 
 
+_WITH_GIVEN_OUTPUTS = {"allocate": False}
+
+
 class Step(NamedTuple):
     kernel: Kernel
     arguments: dict[str, Any]
@@ -199,9 +202,9 @@ class Operation:
         """A call that stopped after its first kernel would put this rank out of step."""
         self.check()
         for kernel, arguments in steps:
-            if not kernel.supports(**arguments):
+            if not kernel.supports(**arguments, options=_WITH_GIVEN_OUTPUTS):
                 try:
-                    kernel.explain(**arguments)
+                    kernel.explain(**arguments, options=_WITH_GIVEN_OUTPUTS)
                 except CallError as error:
                     raise CallError(f"{self._name}: {error}") from None
         if isinstance(stream, Rehearsal):

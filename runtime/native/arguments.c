@@ -5,7 +5,7 @@
 static PyObject *tensor_type, *stream_handle;
 static PyObject *number_types; /* maps each of NumPy's that Python has met to int or float */
 static PyObject *name_stream, *name_device, *name_options, *name_packed;
-static PyObject *name_pdl, *name_order, *name_gradients;
+static PyObject *name_pdl, *name_order, *name_gradients, *name_allocate;
 
 int arguments_init(void) {
   name_stream = PyUnicode_InternFromString("stream");
@@ -14,6 +14,7 @@ int arguments_init(void) {
   name_pdl = PyUnicode_InternFromString("pdl");
   name_order = PyUnicode_InternFromString("order_streams");
   name_gradients = PyUnicode_InternFromString("check_gradients");
+  name_allocate = PyUnicode_InternFromString("allocate");
   number_types = PyDict_New();
   name_packed = PyUnicode_InternFromString("_packed");
   return PyErr_Occurred() ? -1 : 0;
@@ -66,13 +67,16 @@ static bool read_registered_number(PyObject *number, Value *value) {
 static bool read_leaf(const Argument *argument, PyObject *object, Value *value, Call *call) {
   if (!object || object == Py_None) {
     value->kind = ABSENT;
+    call->omits_outputs |= argument->is_output;
     return true;
   }
+  call->gives_outputs |= argument->is_output;
   PyTypeObject *type = Py_TYPE(object);
   if (type == &PyFloat_Type || type == &PyLong_Type || type == &PyBool_Type)
     return argument->takes_number && read_number(object, value);
   if (!argument->takes_tensor) return read_registered_number(object, value);
   ArrayType *array_type = find_array_type(type);
+  call->fits_an_operator &= array_type && array_type->is_plain_torch;
   if (array_type) {
     if (!read_array(array_type, object, call->check_gradients, value)) return false;
     call->arrays[call->array_count++] = (Array){Py_NewRef(object), array_type, argument->written};
@@ -85,7 +89,7 @@ static bool read_leaf(const Argument *argument, PyObject *object, Value *value, 
   return value->device == call->device || value->device == NO_DEVICE;
 }
 
-static bool read_list(const Argument *argument, PyObject *list, Value *values, Call *call) {
+__attribute__((noinline)) static bool read_list(const Argument *argument, PyObject *list, Value *values, Call *call) {
   Py_ssize_t length = 0;
   if (list && list != Py_None) {
     if (!PyList_CheckExact(list) && !PyTuple_CheckExact(list)) return false;
@@ -120,7 +124,7 @@ static PyObject **slot_for(const Interface *interface, PyObject *name, PyObject 
   return NULL;
 }
 
-static bool read_device_and_options(const Reserved *reserved, Call *call) {
+__attribute__((noinline)) static bool read_device_and_options(const Reserved *reserved, Call *call) {
   if (reserved->device && reserved->device != Py_None) {
     if (!PyLong_CheckExact(reserved->device)) return false;
     if ((call->device = PyLong_AsLong(reserved->device)) < 0) return decline();
@@ -132,6 +136,7 @@ static bool read_device_and_options(const Reserved *reserved, Call *call) {
       bool *option = name == name_pdl         ? &call->pdl
                      : name == name_order     ? &call->order_streams
                      : name == name_gradients ? &call->check_gradients
+                     : name == name_allocate  ? &call->may_allocate
                                               : NULL;
       if (!option || !PyBool_Check(value)) return false;
       *option &= value == Py_True;
@@ -143,7 +148,7 @@ static bool read_device_and_options(const Reserved *reserved, Call *call) {
 /* False unless the arrays come from exactly one framework. */
 static bool framework_stream(const Call *call, void **stream) {
   for (int i = 1; i < call->array_count; i++)
-    if (!same_framework(call->arrays[0].type, call->arrays[i].type)) return false;
+    if (call->arrays[0].type->table != call->arrays[i].type->table) return false;
   return call->array_count && current_stream(call->arrays[0].type, call->device, stream);
 }
 
@@ -151,6 +156,7 @@ static bool read_stream(PyObject *stream, bool required, Call *call) {
   void *current = NULL;
   const bool has_current = framework_stream(call, &current);
   call->stream = current;
+  call->has_framework = call->on_current_stream = has_current;
   call->given_stream = stream;
   call->crosses_streams = false;
   if (!stream || stream == Py_None) return has_current || !required;
@@ -160,14 +166,14 @@ static bool read_stream(PyObject *stream, bool required, Call *call) {
   if (!handle) return decline();
   call->stream = (void *)(uintptr_t)PyLong_AsUnsignedLongLong(handle);
   Py_DECREF(handle);
-  call->crosses_streams =
-      call->order_streams && call->array_count && (!has_current || current != call->stream);
+  call->on_current_stream &= current == call->stream;
+  call->crosses_streams = call->order_streams && call->array_count && !call->on_current_stream;
   return !PyErr_Occurred() || decline();
 }
 
 bool read_call(const Interface *interface, PyObject *const *args, Py_ssize_t count, PyObject *names,
                bool needs_stream, Call *call) {
-  call->array_count = 0;
+  call->array_count = call->new_count = 0;
   if (count > interface->count) return false;
   PyObject *given[MAX_LEAVES];
   Reserved reserved = {NULL, NULL, NULL};
@@ -179,12 +185,15 @@ bool read_call(const Interface *interface, PyObject *const *args, Py_ssize_t cou
   }
 
   call->device = NO_DEVICE;
-  call->order_streams = call->check_gradients = true;
+  call->order_streams = call->check_gradients = call->may_allocate = true;
+  call->gives_outputs = call->omits_outputs = false;
+  call->fits_an_operator = !reserved.stream && !reserved.device && !reserved.options;
   if (names && !read_device_and_options(&reserved, call)) return false;
-  Value *value = call->values;
+  Value *value = call->given;
   for (int i = 0; i < interface->count; i++) {
     const Argument *argument = &interface->arguments[i];
-    if (!argument->optional && (!given[i] || given[i] == Py_None)) return false;
+    const bool may_lack = argument->optional || (argument->is_output && call->may_allocate);
+    if (!may_lack && (!given[i] || given[i] == Py_None)) return false;
     if (argument->items < 0) {
       if (!read_leaf(argument, given[i], value++, call)) return false;
     } else {
@@ -192,23 +201,26 @@ bool read_call(const Interface *interface, PyObject *const *args, Py_ssize_t cou
       value += argument->items;
     }
   }
-  return read_stream(reserved.stream, needs_stream, call);
+  return fold_leading_axes(interface, call) && read_stream(reserved.stream, needs_stream, call);
 }
 
 void release_call(Call *call) {
   for (int i = 0; i < call->array_count; i++) Py_DECREF(call->arrays[i].object);
 }
 
-/* Takes the leaves as binding.py has read them. */
+/* Takes the leaves as binding.py has read and folded them. */
 bool read_plain_values(const Interface *interface, PyObject *values, Call *call) {
   if (PyTuple_Size(values) != interface->leaves) return decline();
+  call->values = call->given;
+  call->omits_outputs = call->may_allocate = false;
+  call->new_count = 0;
   for (int i = 0; i < interface->leaves; i++) {
     PyObject *object = PyTuple_GetItem(values, i);
     if (object == Py_None)
-      call->values[i].kind = ABSENT;
+      call->given[i].kind = ABSENT;
     else if (PyLong_CheckExact(object) || PyFloat_CheckExact(object)) {
-      if (!read_number(object, &call->values[i])) return false;
-    } else if (!read_raw_tensor(object, &call->values[i]))
+      if (!read_number(object, &call->given[i])) return false;
+    } else if (!read_raw_tensor(object, &call->given[i]))
       return false;
   }
   return true;

@@ -57,6 +57,7 @@ PyObject *make_candidate(PyObject *module, PyObject *args) {
   unpack_signature(&cursor, &candidate->signature);
   unpack_program(&cursor, &candidate->guard);
   unpack_program(&cursor, &candidate->host);
+  unpack_program(&cursor, &candidate->readdressing);
   if (cursor != (const char *)candidate->words + size)
     PyErr_SetString(PyExc_SystemError, "the native launcher is from another build of cubinet");
   else if ((candidate->capsule = PyCapsule_New(candidate, capsule_name, destroy_capsule)))

@@ -81,6 +81,10 @@ typedef struct {
   int64_t shape[MAX_RANK], strides[MAX_RANK];
 } Value;
 
+static inline int rank_of(const Value *tensor) {
+  return (int)((uint64_t)tensor->kind % KINDS_PER_DTYPE);
+}
+
 /* The size of a tensor's element, by the numbers of dtypes.py. */
 static inline int element_bits(const Value *tensor) {
   static const uint8_t sizes[] = {0,  8,  8,  16, 32, 64, 8, 16, 32, 64, 16,
@@ -94,14 +98,13 @@ static inline uint64_t bytes_of(const Value *tensor, uint64_t elements) {
 
 static inline bool has_no_elements(const Value *tensor) {
   bool empty = false;
-  for (uint64_t axis = 0; axis < (uint64_t)tensor->kind % KINDS_PER_DTYPE; axis++)
-    empty |= tensor->shape[axis] == 0;
+  for (int axis = 0; axis < rank_of(tensor); axis++) empty |= tensor->shape[axis] == 0;
   return empty;
 }
 
 typedef struct {
   PyObject *name;
-  bool takes_tensor, takes_number, optional, written;
+  bool takes_tensor, takes_number, optional, written, is_output;
   int items; /* -1 unless it is a list */
 } Argument;
 
@@ -110,10 +113,15 @@ typedef struct {
 } Pair;
 
 typedef struct {
+  uint8_t leaf, trailing, group; /* a tensor whose leading axes are folded */
+} Leading;
+
+typedef struct {
   int count, leaves;
   Argument *arguments;
-  Py_ssize_t pair_count;
-  Pair *pairs;
+  Py_ssize_t pair_count, leading_count;
+  const Pair *pairs;
+  const Leading *leading;
 } Interface;
 
 typedef struct ArrayType ArrayType;
@@ -128,11 +136,17 @@ typedef struct {
   int64_t device;
   void *stream;
   PyObject *given_stream;
-  bool pdl, order_streams, check_gradients;
+  bool pdl, order_streams, check_gradients, may_allocate;
   bool crosses_streams; /* whether an array's data may come from another stream */
-  int array_count;
-  Value values[MAX_LEAVES];
+  bool has_framework;   /* whether there are arrays, and all come from one */
+  bool on_current_stream, in_current_context;
+  bool gives_outputs, omits_outputs;
+  bool fits_an_operator; /* It has no tensors but plain torch ones, and no reserved name. */
+  int array_count, new_count;
+  const Value *values; /* `given`, or `folded` where that differs */
   Array arrays[MAX_LEAVES];
+  Value given[MAX_LEAVES], folded[MAX_LEAVES];
+  uint8_t new_leaves[MAX_LEAVES]; /* the outputs to allocate */
 } Call;
 
 int arguments_init(void);
@@ -152,13 +166,67 @@ static inline bool decline(void) {
 
 /* ---- arrays.c ---- */
 
-int arrays_init(void);
+typedef struct ExchangeTable ExchangeTable;
+typedef struct TorchLayout TorchLayout;
+
+struct ArrayType {
+  PyTypeObject *type;
+  const ExchangeTable *table; /* the same for all of a framework's types; null for CuPy's */
+  TorchLayout *torch;
+  bool is_plain_torch; /* whether it leaves torch's operators as they are */
+  PyObject *get_current_stream, *dtype_numbers; /* CuPy's */
+};
+
 PyObject *register_array_type(PyObject *module, PyObject *args);
+ArrayType *add_array_type(PyTypeObject *, const ExchangeTable *);
 ArrayType *find_array_type(PyTypeObject *);
-bool same_framework(const ArrayType *, const ArrayType *);
 bool current_stream(const ArrayType *, int64_t device, void **stream);
 bool read_array(ArrayType *, PyObject *array, bool check_gradients, Value *);
-bool mark_written(const ArrayType *, PyObject *array); /* False sets an exception. */
+bool read_by_dlpack(const ArrayType *, PyObject *array, Value *);
+void fill_tensor(Value *, int dtype, int rank, int device, const int64_t *shape,
+                 const int64_t *strides);
+
+/* ---- torch.c ---- */
+
+/* torch's stable C functions. Each takes the address of a C++ tensor, and returns 0 if it can. */
+typedef struct {
+  int32_t (*address)(const void *, uint64_t *);
+  int32_t (*device)(const void *, int32_t *);
+} Getters;
+
+enum { MAX_TRUSTED_KEYS = 8, MAX_TORCH_DTYPES = 64 };
+
+/* It is trusted only for dispatch keys and dtypes on which it has matched DLPack. */
+struct TorchLayout {
+  PyObject *empty, *dtypes, *vet, *mark_written; /* From here to `get` is torch_layout.py's. */
+  Py_ssize_t tensor_offset, keys_offset;
+  unsigned long long negation_key;
+  Py_ssize_t autograd_offset, counter_offset, version_offset;
+  Py_ssize_t dtype_offset, rank_offset, shape_offset, strides_offset, start_offset;
+  Py_ssize_t storage_offset, storage_bytes_offset;
+  bool (*grad_mode_is_enabled)(void);
+  PyObject *forward_ad;
+  Getters get;
+  int trusted_count;
+  uint64_t trusted_keys[MAX_TRUSTED_KEYS];
+  uint8_t dtype_numbers[MAX_TORCH_DTYPES];
+};
+
+int torch_init(void);
+PyObject *register_torch_type(PyObject *module, PyObject *args);
+bool read_torch(ArrayType *, PyObject *array, bool check_gradients, Value *);
+bool mark_written(const TorchLayout *, PyObject *array); /* False sets an exception. */
+
+/* ---- cupy.c ---- */
+
+int cupy_init(void);
+PyObject *register_cupy_type(PyObject *module, PyObject *args);
+bool read_cupy(const ArrayType *, PyObject *array, Value *);
+bool cupy_stream(const ArrayType *, int64_t device, void **stream);
+
+/* ---- folding.c ---- */
+
+bool fold_leading_axes(const Interface *, Call *);
 
 /* ---- candidate.c: a variant in one context, as lowering.py packs it ----
  *
@@ -231,7 +299,7 @@ typedef struct {
 } AttributeSource;
 
 typedef struct {
-  uint16_t offset, size, source, padding;
+  uint16_t offset, size, source, holds_address;
 } Field;
 
 /* Offsets count bytes from the start of the Site. */
@@ -257,11 +325,11 @@ typedef struct {
 
 typedef struct {
   struct {
-    uint8_t loaded, mends_tensor_maps, has_pdl, padding;
+    uint8_t loaded, mends_tensor_maps, has_pdl, repeatable;
     uint16_t variables, registers;
   } head;
   Signature signature;
-  Program guard, host;
+  Program guard, host, readdressing;
   PyObject *capsule; /* borrowed: it owns this struct */
   PyObject *label;
   size_t bytes;
@@ -308,6 +376,9 @@ void queue_release(Queue *);
 Verdict queue_add(Queue *, const Site *, const uint64_t *registers);
 /* Returns the CUresult, and in `done` how many launches were made. It needs no GIL. */
 int queue_launch(Queue *, void *stream, int *done);
+void fill_fields(char *params, const Field *, size_t count, const uint64_t *registers);
+/* Counts the fields that depend on addresses, and lists them unless `found` is null. */
+uint32_t find_address_fields(const Queue *, Field *found);
 Verdict encode_tensor_map(const MapSite *, uint64_t *registers, bool mend_small);
 
 /* ---- plan.c ---- */
@@ -317,6 +388,8 @@ enum { OP_stop };
 PyObject *operation_names(void);
 Verdict run_program(const Candidate *, const Program *, uint64_t *registers, Queue *,
                     bool use_driver);
+/* The same, but on registers that are already set up. */
+Verdict run_steps(const Candidate *, const Program *, uint64_t *registers, Queue *, bool use_driver);
 
 /* ---- routes.c: which candidates to try for a call, learnt from Python one cell at a time ---- */
 
@@ -327,11 +400,29 @@ typedef struct {
 } Feature;
 
 typedef struct {
+  int64_t leaf; /* negative where the extent is fixed */
+  union {
+    int64_t from_end, fixed;
+  };
+} Source;
+
+typedef struct {
+  int64_t leaf, dtype, extent_count, nesting_count;
+  Source leading, extents[MAX_RANK];
+  struct {
+    int64_t index, multiple;
+  } nesting[MAX_RANK];
+} Output;
+
+/* It has candidates, or else the outputs that its calls lack. */
+typedef struct {
   void *context;
   uint64_t context_id;
-  bool complete; /* whether a call that none of the candidates takes is a miss */
-  Py_ssize_t count;
+  bool complete;         /* whether a call that none of the candidates takes is a miss */
+  bool needs_no_outputs; /* whether that holds too for one that omits an output */
+  Py_ssize_t count, output_count;
   Candidate **candidates;
+  const Output *outputs;
   int64_t key[];
 } Route;
 
@@ -352,8 +443,45 @@ typedef struct {
 
 const Route *routes_find(const Routes *, const Call *, uint64_t deciding_context);
 int routes_add_cell(Routes *, const Interface *, PyObject *cell);
-int routes_add(Routes *, const Call *, uint64_t deciding_context, void *context, uint64_t context_id,
-               PyObject *candidates, bool complete);
+/* It copies `head` and its outputs. `candidates` is a list, or null. */
+int routes_add(Routes *, const Call *, uint64_t deciding_context, const Route *head,
+               PyObject *candidates);
 void routes_release(Routes *);
+
+/* ---- repeats.c ---- */
+
+typedef struct Repeat Repeat;
+
+typedef struct {
+  Repeat *repeat;
+  uint32_t last_miss;
+} RepeatSlot;
+
+typedef struct {
+  RepeatSlot *slots;
+} Repeats;
+
+/* All of a call but its addresses. */
+typedef struct {
+  uint32_t hash;
+  size_t count;
+  int64_t words[3 + MAX_LEAVES * (1 + 2 * MAX_RANK)];
+} RepeatKey;
+
+void make_repeat_key(const Interface *, const Call *, uint64_t context, uint64_t deciding_context,
+                     RepeatKey *);
+/* Fills a fresh queue and gives its candidate, or gives null. */
+const Candidate *repeat_launches(Repeats *, const Interface *, const RepeatKey *, const Value *,
+                                 Queue *);
+/* The earlier candidates must have been refused before their plans ran. */
+void remember_launches(Repeats *, const Interface *, const RepeatKey *, const Value *, const Route *,
+                       Py_ssize_t chosen, const uint64_t *registers, const Queue *);
+void repeats_release(Repeats *);
+
+/* ---- outputs.c ---- */
+
+bool stand_in_for_outputs(const Interface *, const Route *, Call *);
+/* Returns what the call will, or null, which may come with an exception. */
+PyObject *allocate_outputs(PyObject *launcher, const Interface *, Call *);
 
 #endif

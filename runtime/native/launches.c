@@ -93,10 +93,8 @@ static bool fill_attributes(Queued *queued, const uint64_t *registers, bool pdl)
   return true;
 }
 
-static void fill_params(char *params, const Site *site, const uint64_t *registers) {
-  const Field *fields = within(site, site->fields_at);
-  memcpy(params, within(site, site->blank_params_at), (size_t)site->padded_bytes);
-  for (int64_t i = 0; i < site->fields; i++) {
+void fill_fields(char *params, const Field *fields, size_t count, const uint64_t *registers) {
+  for (size_t i = 0; i < count; i++) {
     const Field field = fields[i];
     /* Constant sizes become single stores. Every host that CUDA runs on is little-endian. */
     if (field.size == 8)
@@ -129,9 +127,26 @@ Verdict queue_add(Queue *queue, const Site *site, const uint64_t *registers) {
       !fill_attributes(queued, registers, queue->pdl))
     return REFUSED;
   config->shared_bytes = (uint32_t)registers[site->shared_bytes];
-  fill_params(params_of(queued), site, registers);
+  memcpy(params_of(queued), within(site, site->blank_params_at), site->padded_bytes);
+  fill_fields(params_of(queued), within(site, site->fields_at), site->fields, registers);
   queue->used += queued_bytes(site);
   return ACCEPTED;
+}
+
+uint32_t find_address_fields(const Queue *queue, Field *found) {
+  uint32_t count = 0;
+  for (size_t offset = 0; offset < queue->used;) {
+    Queued *queued = (Queued *)(queue->start + offset);
+    const Field *fields = within(queued->site, queued->site->fields_at);
+    for (int i = 0; i < queued->site->fields; i++) {
+      Field field = fields[i];
+      field.offset += (uint16_t)(params_of(queued) - queue->start);
+      if (field.holds_address && found) found[count] = field;
+      count += field.holds_address;
+    }
+    offset += queued_bytes(queued->site);
+  }
+  return count;
 }
 
 /* The workspace's parameter holds its size, and gets its address. */

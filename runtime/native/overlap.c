@@ -16,8 +16,6 @@ typedef struct {
   Offset rests[MAX_AXES];
 } Search;
 
-static int rank_of(const Value *tensor) { return (int)((uint64_t)tensor->kind % KINDS_PER_DTYPE); }
-
 static bool is_same_view(const Value *a, const Value *b) {
   if (a->address != b->address || rank_of(a) != rank_of(b) || element_bits(a) != element_bits(b))
     return false;
@@ -112,7 +110,7 @@ static bool lies_below(const Value *low, const Value *high) {
   return signs >= 0 && bytes_of(low, span) <= high->address - low->address;
 }
 
-bool overlap_is_allowed(const Interface *interface, const Value *values) {
+__attribute__((noinline)) bool overlap_is_allowed(const Interface *interface, const Value *values) {
   for (Py_ssize_t i = 0; i < interface->pair_count; i++) {
     const Pair pair = interface->pairs[i];
     const Value *a = &values[pair.written], *b = &values[pair.other];

@@ -96,7 +96,11 @@ Verdict run_program(const Candidate *candidate, const Program *program, uint64_t
   memcpy(constants, program->constants, (size_t)program->count.constants * 8);
   if (rest > program->count.constants)
     memset(constants + program->count.constants, 0, (size_t)(rest - program->count.constants) * 8);
+  return run_steps(candidate, program, registers, queue, use_driver);
+}
 
+__attribute__((noinline)) Verdict run_steps(const Candidate *candidate, const Program *program, uint64_t *registers,
+                  Queue *queue, bool use_driver) {
   int64_t steps = 0;
   for (const Instruction *next = program->code;;) {
     const Instruction *const now = next++;

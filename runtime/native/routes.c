@@ -150,21 +150,22 @@ static bool make_room_for_route(Routes *routes) {
   return true;
 }
 
-int routes_add(Routes *routes, const Call *call, uint64_t deciding_context, void *context,
-               uint64_t context_id, PyObject *candidates, bool complete) {
-  const Py_ssize_t count = PyList_Size(candidates);
-  const size_t bytes = sizeof(Route) + key_bytes(routes) + (size_t)count * sizeof(Candidate *);
+int routes_add(Routes *routes, const Call *call, uint64_t deciding_context, const Route *head,
+               PyObject *candidates) {
+  const Py_ssize_t count = candidates ? PyList_Size(candidates) : 0;
+  const size_t output_bytes = (size_t)head->output_count * sizeof(Output);
+  const size_t bytes =
+      sizeof(Route) + key_bytes(routes) + (size_t)count * sizeof(Candidate *) + output_bytes;
   Route *route = make_room_for_route(routes) ? calloc(1, bytes) : NULL;
   if (!route) {
     PyErr_NoMemory();
     return -1;
   }
+  *route = *head;
   Slot filled = {.route = route};
   filled.hash = make_key(routes, call, deciding_context, route->key);
-  route->context = context;
-  route->context_id = context_id;
-  route->complete = complete;
   route->candidates = (Candidate **)((char *)route->key + key_bytes(routes));
+  if (output_bytes) route->outputs = memcpy(route->candidates + count, head->outputs, output_bytes);
   for (; route->count < count; route->count++) {
     Candidate *candidate = candidate_of(PyList_GetItem(candidates, route->count));
     if (!candidate) {

@@ -28,7 +28,7 @@ init:
     else [256, 4, 1] if dtype == f32 or width <= 65536
     else [256 if dtype == f16 and width == 262144 else 128, 8, 1]
 dims:
-  m: {max: 2**31 - 1024}
+  m: {leading: true, max: 2**31 - 1024}
   n:
     multiple_of: unit
     max: narrow_limit if form == 'narrow' else 2**30

@@ -18,7 +18,7 @@ where: not skinny or cluster == [1, 1]
 default_build: skinny or (tile[0] == 128 and cluster[1] == 1)
 init: {tile: tile, cluster: cluster, early_weight: early_weight}
 dims:
-  m: {max: 2**30}
+  m: {leading: true, max: 2**30}
   n: {multiple_of: 8, max: 65535 * 64}
   k: {multiple_of: 8, max: 2**24}
 args:

@@ -12,7 +12,7 @@ tune:
   rows: [16, 64]
 init: {rows: rows, early_weight: early_weight}
 dims:
-  m: {max: rows}
+  m: {leading: true, max: rows}
   n: {multiple_of: 8, max: 65535 * 64}
   k: {multiple_of: 8, max: 2**24}
   floats: {}

@@ -12,11 +12,11 @@ where: not gathered or cluster[1] == 1
 default_build: tile == [128, 256]
 init: {tile: tile, cluster: cluster}
 dims:
-  m: {max: 2**30}
+  m: {leading: true, max: 2**30}
   n: {multiple_of: 8, max: 2**24}
   k: {multiple_of: 8, max: 2**24}
   groups: {max: 2**20}
-  tokens: {}
+  tokens: {leading: true}
 args:
   a:       {input: dtype, shape: [tokens if gathered else m, k], strides: [_, 1], large: true}
   b:       {input: dtype, shape: [groups, n, k], strides: [_, _, 1], large: true}

@@ -4,6 +4,7 @@ entry: kernel.py:LayerNorm
 targets: [sm_80, sm_90a, sm_100f, sm_120f]
 matrix:
   dtype: [bf16, f16, f32]
+  weight_dtype: [bf16, f16, f32]   # and the bias's
   # 0 is the general variant, which takes any width.
   hidden: [256, 512, 768, 1024, 2048, 3072, 4096, 5120, 7168, 8192, 12288, 16384, 32768, 65536,
            131072, 262144, 0]
@@ -15,6 +16,7 @@ defaults:
 tune:
   form: [narrow, wide, unaligned, one_block]   # the first that takes a call is the fastest
 where:
+  - weight_dtype == dtype or (weight_dtype == f32 and hidden == 0)
   - form != 'one_block' or sm >= 90   # before that, no form has a cluster
   - hidden == 0 or form == ('narrow' if hidden <= narrow_limit else 'wide')
   - not early_weight or hidden == 0 or form == 'narrow'
@@ -23,6 +25,7 @@ default_build:
   - hidden == 0
   - not early_weight or sm == 90
   - form != 'unaligned' or sm < 100   # one_block takes its rows
+  - weight_dtype == dtype or (sm == 90 and form == 'narrow' and not early_weight)
 let:
   unit: 128 // bits(dtype) if form in ['narrow', 'wide'] else 1
   narrow_limit: 2**17 // bits(dtype)
@@ -40,7 +43,7 @@ init:
     else null if fused or dtype == f32 or hidden < 2**16
     else [512, 2, 1] if hidden == 2**18 else [128, 4, 2]
 dims:
-  m: {max: 2**31 - 1024}
+  m: {leading: true, max: 2**31 - 1024}
   n:
     multiple_of: unit
     max: narrow_limit if form == 'narrow' else wide_limit if form == 'wide' else 2**30
@@ -49,12 +52,13 @@ dims:
   residual_pitch: *pitch
   residual_out_pitch: *pitch
 x-rows: &rows {shape: [m, &width hidden if hidden else n], align: bytes, large: true}
+x-column: &column {input: weight_dtype, shape: [*width], align: "max(bytes, bits(weight_dtype) // 8)"}
 # In every form an element has one thread, which reads it before it writes there.
 args:
   x:            {input: dtype, strides: [x_pitch, 1], <<: *rows}
-  weight:       {input: dtype, shape: [*width], align: bytes}
+  weight:       *column
   out:          {output: dtype, strides: [out_pitch, 1], <<: *rows, in_place: &inputs [x, residual]}
-  bias:         {input: dtype, shape: [*width], align: bytes, if: biased}
+  bias:         {<<: *column, if: biased}
   residual:     {input: dtype, strides: [residual_pitch, 1], <<: *rows, if: fused}
   residual_out: {output: dtype, strides: [residual_out_pitch, 1], <<: *rows, if: fused, in_place: *inputs}
   eps:          {scalar: f32, default: 1e-5, min: 0}

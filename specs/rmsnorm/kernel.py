@@ -3,7 +3,7 @@
 from cuda.bindings.driver import CUstream
 from cutlass import Float32, cute
 
-from builder.device.rows import SQUARES, Row, RowPlan
+from builder.device.rows import SQUARES, Row, RowPlan, as_rows
 
 
 class RMSNorm:
@@ -28,6 +28,7 @@ class RMSNorm:
         eps: Float32,
         stream: CUstream,
     ) -> None:
+        x, out = as_rows(x), as_rows(out)
         self.kernel(x, weight, out, residual, residual_out, eps).launch(
             **self.plan.launch_options(x, weight), stream=stream
         )

@@ -37,7 +37,7 @@ init:
   # 64 exponentials for each thread would leave registers for two blocks on an SM, not three.
   keeps: dtype == f32 or slots < 8 or few_rows or not like_h100
 dims:
-  m: {max: 16 if few_rows else 2**31 - 1024}
+  m: {leading: true, max: 16 if few_rows else 2**31 - 1024}
   n:
     multiple_of: unit
     max: narrow_limit if form == 'narrow' else wide_limit if form == 'wide' else 2**30

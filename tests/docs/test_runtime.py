@@ -16,10 +16,12 @@ from tests.support.docs import code_blocks, first_column, section
 RUNTIME = "docs/reference/runtime.md"
 ON_THE_RECORDING_DRIVER = """
 import torch
-from tests.support.arrays import on_gpu
+from tests.support.arrays import empty, on_gpu
+from runtime._arguments import torch_tensors
 from tests.support.recording_driver import RecordingDriver
 driver, randn = RecordingDriver(), torch.randn
 torch.randn = lambda *shape, device, **options: on_gpu(randn(*shape, **options))
+torch_tensors.allocate = lambda dtype, *layout: empty(*layout[:2], getattr(torch, dtype.array_name))
 """
 
 

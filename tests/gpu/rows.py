@@ -12,10 +12,10 @@ FEW_WIDTHS |= dict.fromkeys(("unaligned", "one_block"), (255, 40_001))
 
 
 def check_norm(kernel, params, x, out, total):
-    width, dtype = x.shape[1], x.dtype
-    weight, given = random(width, dtype=dtype), {}
+    width, dtype = x.shape[-1], x.dtype
+    weight, given = random(width, dtype=DTYPES.get(params.get("weight_dtype"), dtype)), {}
     if params.get("biased"):
-        given["bias"] = random(width, dtype=dtype)
+        given["bias"] = random(width, dtype=weight.dtype)
     if params["fused"]:
         given |= {"residual": random(*x.shape, dtype=dtype), "residual_out": total}
     exact = (x.double() + given["residual"].double()).to(dtype) if params["fused"] else x.clone()
@@ -53,6 +53,8 @@ def check_cross_entropy(kernel, params, x, *_):
 
 
 def check(kernel, params, x, out, total):
+    if params.get("heads"):  # Each row stands for three heads, with a gap after them.
+        x, out = (torch.stack([t, t.flip(0), -t, t], 1)[:, :3] for t in (x, out))
     checks = {"softmax": check_softmax, "cross_entropy": check_cross_entropy}
     checks.get(kernel.name, check_norm)(kernel, params, x, out, total)
 

@@ -11,7 +11,7 @@ import runtime  # noqa: E402
 from tests.gpu import collective_runs as runs  # noqa: E402
 from tests.gpu import rows  # noqa: E402
 from tests.gpu.collective_cases import CASES, OUTPUTS  # noqa: E402
-from tests.gpu.support import poisoned, random, variants_of  # noqa: E402
+from tests.gpu.support import DTYPES, poisoned, random, variants_of  # noqa: E402
 
 WITH_A_RESIDUAL = [
     {"out": "x"},
@@ -37,12 +37,14 @@ def assert_same_in_place(kernel, inputs, outputs, uses):
 @pytest.mark.parametrize("name", ["rmsnorm", "layernorm", "softmax"])
 def test_every_variant_of_the_row_kernels(shipped_bundle, name):
     for params, kernel in variants_of(runtime.load(shipped_bundle)[name], dtype="bf16"):
+        if params.get("heads"):  # test_short_forms.py has these in place.
+            continue
         for width in rows.widths_for(params, rows.FEW_WIDTHS[params["form"]]):
             inputs, outputs, uses = {"x": random(5, width)}, ["out"], [{"out": "x"}]
             if name != "softmax":
-                inputs["weight"] = random(width)
+                inputs["weight"] = random(width, dtype=DTYPES[params["weight_dtype"]])
             if params.get("biased"):
-                inputs["bias"] = random(width)
+                inputs["bias"] = random(width, dtype=inputs["weight"].dtype)
             if params.get("fused"):
                 inputs["residual"] = random(5, width)
                 outputs, uses = ["out", "residual_out"], WITH_A_RESIDUAL

@@ -44,12 +44,33 @@ def test_a_call_computes_and_counts_as_a_write(rmsnorm):
 def test_opcheck_passes(rmsnorm, fused):
     extra = (randn(4, HIDDEN), randn(4, HIDDEN), 1e-5) if fused else ()
     args = (randn(4, HIDDEN), randn(HIDDEN), randn(4, HIDDEN), *extra)
-    assert set(torch.library.opcheck(rmsnorm, args).values()) == {"SUCCESS"}
+    assert set(torch.library.opcheck(rmsnorm.default, args).values()) == {"SUCCESS"}
+    functional = rmsnorm.functional_residual_out if fused else rmsnorm.functional
+    results = torch.library.opcheck(functional, (randn(2, 2, HIDDEN), args[1], None, *extra[:1]))
+    assert set(results.values()) == {"SUCCESS"}
+
+
+@pytest.mark.parametrize("mode", ["default", "reduce-overhead"])
+def test_compiled_code_calls_the_functional_forms(rmsnorm, mode):
+    def layer(x, weight, residual):
+        y, total = rmsnorm(x * 2, weight, residual=residual)
+        return rmsnorm(y + 1, weight), y, total
+
+    compiled, weight = torch.compile(layer, fullgraph=True, mode=mode), randn(HIDDEN)
+    for tokens in (3, 3, 3, 5, 7, 5, 5):
+        x, residual = randn(2, tokens, HIDDEN), randn(2, tokens, HIDDEN)
+        torch.compiler.cudagraph_mark_step_begin()
+        z, y, total = compiled(x, weight, residual)
+        assert torch.equal(total, x * 2 + residual)
+        assert_normalised(y, total, weight)
+        assert_normalised(z, y + 1, weight)
+    assert torch._dynamo.utils.counters["stats"]["unique_graphs"] == 2
+    assert torch._dynamo.utils.counters["inductor"]["cudagraph_skips"] == 0
 
 
 def test_opcheck_passes_with_a_list_and_an_axis(spread):
     x, first, second = (randn(100, dtype=torch.float32) for _ in range(3))
-    results = torch.library.opcheck(spread, (x, [first, second]), {"negate": True})
+    results = torch.library.opcheck(spread.default, (x, [first, second]), {"negate": True})
     assert set(results.values()) == {"SUCCESS"}
 
 

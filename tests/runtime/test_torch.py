@@ -6,16 +6,22 @@ import struct
 
 import pytest
 import torch
+import yaml
 from torch._subclasses import FakeTensorMode
+from torch.fx.experimental.proxy_tensor import make_fx
+from torch.overrides import TorchFunctionMode
+from torch.utils._python_dispatch import TorchDispatchMode
 
 import runtime
 from builder._bundle.contents import read_contents
 from runtime._formats.index import Sharing
 from runtime.torch import register
+from runtime.torch._operator import Operator
 from tests.support.arrays import on_gpu
 from tests.support.commands import run_script, write_files
-from tests.support.crafted import declaring, write_bundle
+from tests.support.crafted import Crafter, declaring, write_bundle
 from tests.support.docs import code_blocks
+from tests.support.uncompiled import uncompiled_bundle
 
 HIDDEN = 2048
 _numbers = itertools.count()
@@ -54,10 +60,17 @@ def on_cpu(kernels):
             x = residual_out.copy_(x + residual)
         out.copy_(reference(x, weight, eps or 1e-6))
 
+    def functional(x, weight, out=None, residual=None, residual_out=None, eps=None, **axes):
+        out, total = x.new_empty(x.shape), None if residual is None else x.new_empty(x.shape)
+        body(x, weight, out, residual, total, eps, **axes)
+        return out if total is None else (out, total)
+
     def attach(namespace):
         operator = register(kernels["rmsnorm"], namespace=namespace)
         libraries.append(torch.library.Library(namespace, "IMPL"))
         libraries[-1].impl("rmsnorm", body, "CPU")
+        for overload in ("functional", "functional_residual_out"):
+            libraries[-1].impl(f"rmsnorm.{overload}", functional, "CPU")
         return operator
 
     torch._dynamo.reset()
@@ -82,7 +95,7 @@ def on_cpu(kernels):
 )
 def test_the_schema_comes_from_the_spec(kernels, namespace, name, schema):
     operator = register(kernels[name], namespace=namespace)
-    assert str(operator._schema) == f"{namespace}::{schema} -> ()"
+    assert str(operator.default._schema) == f"{namespace}::{schema} -> ()"
 
 
 def test_an_optional_list_first_and_a_list_as_an_axis(build_once, driver, tmp_path, namespace):
@@ -112,7 +125,7 @@ def test_an_optional_list_first_and_a_list_as_an_axis(build_once, driver, tmp_pa
     """
     files = write_files(tmp_path, {"spec.yaml": spec, "kernel.py": kernel})
     operator = register(runtime.load(build_once("lambda", files)), namespace=namespace)["lambda"]
-    assert str(operator._schema) == (
+    assert str(operator.default._schema) == (
         f"{namespace}::kernel_lambda(Tensor(a0!)[]? extras, Tensor(a1!) out, *, int[]? tile=None)"
         " -> ()"
     )
@@ -126,8 +139,12 @@ def test_a_selected_axis_is_no_argument(kernels, namespace):
     operator = register(
         kernels["spread-2.0"].select(negate=True), namespace=namespace, name="minus"
     )
-    assert [argument.name for argument in operator._schema.arguments] == ["x", "outs", "shift"]
-    assert operator is getattr(torch.ops, namespace).minus.default
+    assert [argument.name for argument in operator.default._schema.arguments] == [
+        "x",
+        "outs",
+        "shift",
+    ]
+    assert operator is getattr(torch.ops, namespace).minus
 
 
 def test_a_call_launches_with_the_variants_default_and_bumps_versions(probes, driver, namespace):
@@ -274,7 +291,10 @@ def test_fake_tensors_launch_nothing(kernels, driver, namespace):
 
 def test_opcheck_passes(on_cpu, namespace):
     args = (randn(4, HIDDEN), randn(HIDDEN), *(randn(4, HIDDEN) for _ in range(3)), 1e-5)
-    results = torch.library.opcheck(on_cpu(namespace), args, {"early_weight": True})
+    results = torch.library.opcheck(on_cpu(namespace).default, args, {"early_weight": True})
+    assert set(results.values()) == {"SUCCESS"}
+    functional = getattr(torch.ops, namespace).rmsnorm.functional_residual_out
+    results = torch.library.opcheck(functional, (*args[:2], None, args[3]))
     assert set(results.values()) == {"SUCCESS"}
 
 
@@ -295,6 +315,163 @@ def test_tracing_keeps_the_writes_and_leaves_sizes_dynamic(on_cpu, namespace):
             assert torch.equal(residual, total)
 
 
+def test_inductor_takes_the_functional_forms_with_dynamic_sizes(
+    on_cpu, namespace, tmp_path, monkeypatch
+):
+    monkeypatch.setenv("TORCHINDUCTOR_CACHE_DIR", str(tmp_path))
+    rmsnorm = on_cpu(namespace)
+
+    def layer(x, weight, residual):
+        y, total = rmsnorm(x, weight, residual=residual, early_weight=True)
+        return rmsnorm(y, weight, residual=None, eps=1e-3), total
+
+    compiled = torch.compile(layer, fullgraph=True, dynamic=True)
+    with torch._dynamo.config.patch(error_on_recompile=True):
+        for lead in ((2, 3), (5, 4)):
+            x, weight, residual = randn(*lead, HIDDEN), randn(HIDDEN), randn(*lead, HIDDEN)
+            y, total = compiled(x, weight, residual)
+            assert torch.equal(total, x + residual)
+            assert torch.equal(y, reference(reference(total, weight), weight, 1e-3))
+
+
+@pytest.fixture
+def uncompiled(probe_bundle, tmp_path):
+    def make(args, more=""):
+        dims = "{m: {leading: true}, n: {}, pitch: {}}"
+        x = "{input: f32, shape: [m, n], strides: [pitch, 1]}"
+        text = f"{{dims: {dims}, args: {{x: {x}, {args}}}, {more}}}"
+        folder = uncompiled_bundle(Crafter(probe_bundle), tmp_path / "k", yaml.safe_load(text))
+        return runtime.load(folder)["k"]
+
+    return make
+
+
+@pytest.mark.usefixtures("allocator")
+@pytest.mark.parametrize(
+    "call", ["k(x, ends=x[0])", "k(x, None, x[0])", "k(x, out=None, ends=x[0])"]
+)
+def test_an_output_may_be_left_out_before_a_required_argument(uncompiled, driver, namespace, call):
+    kernel = uncompiled("out: {output: i32, shape: [m]}, ends: {input: f32, shape: [n]}")
+    k = register(kernel, namespace=namespace)
+    function = eval(f"lambda x: {call}", {"k": k})
+    assert [function(on_gpu(torch.zeros(3, 8))).shape for _ in range(3)] == [(3,)] * 3
+    traced = torch.compile(function, fullgraph=True, backend="aot_eager")
+    assert traced(torch.zeros(3, 8, device="meta")).dtype == torch.int32
+    with pytest.raises(runtime.CallError, match="out: expected a tensor, got None"):
+        k.default(torch.zeros(3, 8, device="meta"), None, torch.zeros(8, device="meta"))
+
+
+@pytest.mark.usefixtures("allocator")
+def test_a_default_decides_what_the_functional_form_returns(uncompiled, driver, namespace):
+    args = "out: {output: f32, shape: [m]}, lse: {output: i32, shape: [m], if: more}"
+    kernel = uncompiled(args, "matrix: {more: [false, true]}, defaults: {more: true}")
+    operator = register(kernel, namespace=namespace)
+    for x in (*[on_gpu(torch.zeros(3, 8))] * 3, torch.zeros(3, 8, device="meta")):
+        assert [t.dtype for t in operator(x)] == [torch.float32, torch.int32]
+
+
+def test_a_stride_that_a_result_copies_gets_a_guard(uncompiled, namespace):
+    kernel = uncompiled("out: {output: f32, shape: [m, n], strides: [pitch, 1]}")
+    operator = register(kernel, namespace=namespace)
+    graph = make_fx(lambda x: operator(x), tracing_mode="symbolic")(torch.zeros(3, 16)[:, :8]).graph
+    assert str(next(iter(graph.nodes)).meta["val"].stride()) == "(16, 1)"
+
+
+@pytest.mark.filterwarnings("ignore::DeprecationWarning")
+def test_it_stays_an_operator_to_the_rest_of_torch(kernels, namespace):
+    operator = register(kernels["gather"], namespace=namespace)
+    table = {operator: 1, operator.default: 2}
+    assert table[register(kernels["gather"], namespace=namespace)] + table[operator.default] == 3
+    assert torch.jit._builtins._find_builtin(operator.op) == f"{namespace}::gather"
+
+
+def test_a_size_that_an_output_is_derived_from_gets_a_guard(probe_bundle, namespace, tmp_path):
+    shapes = {
+        "x": {"input": "f32", "shape": "[m, n]"},
+        "out": {"output": "i32", "shape": "[m, n // 2]"},
+    }
+    spec = {"dims": {"m": {"leading": True}, "n": {}}, "args": shapes}
+    kernel = runtime.load(uncompiled_bundle(Crafter(probe_bundle), tmp_path / "k", spec))["k"]
+    operator = register(kernel, namespace=namespace)
+    traced = make_fx(lambda x: operator(x), tracing_mode="symbolic")
+    *_, last, _ = traced(torch.zeros(3, 5, 8)).graph.nodes
+    assert [isinstance(n, int) for n in last.meta["val"].shape] == [False, False, True]
+    first = next(iter(last.graph.nodes)).meta["val"]
+    assert [str(n).isdigit() for n in first.shape] == [False, False, True]
+    assert (last.meta["val"].shape[2], last.meta["val"].dtype) == (4, torch.int32)
+
+
+@pytest.fixture
+def dispatched(monkeypatch):
+    """Lists the overloads that torch's dispatcher has run."""
+    forms, run = [], Operator._run
+    counted = lambda self, form, *a, **k: (forms.append(form.overload), run(self, form, *a, **k))[1]  # noqa: E731
+    monkeypatch.setattr(Operator, "_run", counted)
+    return forms
+
+
+@pytest.mark.usefixtures("allocator")
+def test_plain_calls_pass_by_the_dispatcher_and_mean_the_same(
+    kernels, driver, dispatched, namespace
+):
+    rmsnorm = register(kernels["rmsnorm"], namespace=namespace)
+    x, weight, out = on_gpu(randn(2, 3, HIDDEN)), on_gpu(randn(HIDDEN)), on_gpu(randn(2, 3, HIDDEN))
+    for turn in range(3):
+        dispatched.clear()
+        assert rmsnorm(x, weight, out) is rmsnorm.default(x, weight, out, early_weight=True) is None
+        assert rmsnorm(x, weight).shape == rmsnorm.functional(x, weight, eps=1).shape == x.shape
+        assert [t.shape for t in rmsnorm(x, weight, residual=x)] == [x.shape] * 2
+        assert out._version == 2 * turn + 2
+        assert ["early_weight_True" in x.function for x in driver.launches()] == [0, 1, 0, 0, 0]
+    assert dispatched == []
+    for wrong, error, words in (
+        (lambda: rmsnorm(x, weight, out, x), runtime.CallError, "residual_out: expected a bf16"),
+        (lambda: rmsnorm.functional_residual_out(x, weight), runtime.CallError, r"\.functional\.$"),
+        (lambda: rmsnorm.functional(x, weight, out), RuntimeError, "Expected a value"),
+        (lambda: rmsnorm.functional(x, weight, residual=x), RuntimeError, "Expected a value"),
+        (lambda: rmsnorm(x, weight, residual=x[:0]), runtime.CallError, "residual.shape"),
+        (lambda: rmsnorm.default(x, weight), RuntimeError, "missing value"),
+        (lambda: rmsnorm.default(x, weight, out, stream=0), RuntimeError, "stream"),
+    ):
+        with pytest.raises(error, match=words):
+            wrong()
+    assert driver.launches() == []
+
+
+class Dispatches(TorchDispatchMode):
+    def __torch_dispatch__(self, function, types, args=(), kwargs=None):
+        return None
+
+
+class Functions(TorchFunctionMode):
+    __torch_function__ = Dispatches.__torch_dispatch__
+
+
+@pytest.mark.parametrize("mode", [Dispatches, Functions])
+def test_a_mode_gets_the_call(kernels, driver, namespace, mode):
+    accumulate = register(kernels["accumulate"], namespace=namespace)
+    args = [on_gpu(torch.zeros(4)) for _ in range(3)]
+    accumulate(*args), accumulate(*args)
+    with mode():
+        accumulate(*args)
+    assert len(driver.launches()) == 2
+
+
+@pytest.mark.parametrize(
+    "observer",
+    [torch.profiler.profile, lambda: torch.autocast("cpu")],
+)
+def test_whatever_watches_torchs_operators_sees_ours(
+    kernels, driver, dispatched, namespace, observer
+):
+    accumulate = register(kernels["accumulate"], namespace=namespace)
+    args = [on_gpu(torch.zeros(4)) for _ in range(3)]
+    accumulate(*args), accumulate(*args)
+    with observer():
+        accumulate(*args)
+    assert (dispatched, len(driver.launches())) == (["default"] * 2, 3)
+
+
 def test_the_example_in_the_docs_compiles(on_cpu, shipped_bundle, tmp_path, monkeypatch):
     (tmp_path / "artifacts").symlink_to(shipped_bundle)
     monkeypatch.chdir(tmp_path)
@@ -304,8 +481,10 @@ def test_the_example_in_the_docs_compiles(on_cpu, shipped_bundle, tmp_path, monk
     exec(code_blocks("docs/guides/torch.md", "python")[0], example)
     x, weight = randn(3, HIDDEN), randn(HIDDEN)
     assert torch.equal(example["norm"](x, weight), reference(x, weight, 1e-5))
-    assert str(example["rmsnorm"]._schema) == code_blocks("docs/guides/torch.md", "text")[0].strip()
-    assert torch.Tag.needs_exact_strides in example["rmsnorm"].tags
+    overloads = [getattr(example["rmsnorm"], name) for name in example["rmsnorm"].overloads()]
+    schemas = code_blocks("docs/guides/torch.md", "text")[0].strip().splitlines()
+    assert [str(overload._schema) for overload in overloads] == schemas
+    assert all(torch.Tag.needs_exact_strides in overload.tags for overload in overloads)
 
 
 def test_the_rest_of_the_runtime_imports_no_torch():

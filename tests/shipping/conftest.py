@@ -1,14 +1,16 @@
 import fcntl
+import os
 import shutil
 import socket
 import subprocess
 import sys
 import time
+from pathlib import Path
 
 import pytest
 
 from tests.shipping.tools import SPECS, copy_of_the_tree, tool
-from tests.support.commands import run_builder
+from tests.support.commands import ROOT, run_builder
 from tests.support.serving import run
 
 
@@ -63,6 +65,15 @@ def distributions(make_once):
 @pytest.fixture(scope="session")
 def cubinet_wheel(distributions):
     return distributions[1]
+
+
+@pytest.fixture(scope="session")
+def portable_wheel(make_once):
+    def fill(folder):
+        path = f"{Path(sys.executable).parent}:{os.environ['PATH']}"
+        run(ROOT / "scripts/build-wheel", folder, env={"PATH": path})
+
+    return next(make_once("portable", fill).glob("*.whl"))
 
 
 @pytest.fixture

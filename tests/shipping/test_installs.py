@@ -88,9 +88,8 @@ def test_a_plain_install_brings_only_cuda_bindings(cubinet_wheel, bundle, tmp_pa
     assert "Traceback" not in error
 
 
-@pytest.mark.parametrize("way", ["wheel", "git", "no compiler"])
-def test_init_build_and_load_work(distributions, tmp_path, driver_env, way):
-    sdist, wheel = distributions
+@pytest.mark.parametrize("way", ["wheel", "git"])
+def test_init_build_and_load_work(portable_wheel, tmp_path, driver_env, way):
     python = bare_environment(tmp_path / "venv")
     if way == "git":
         source = copy_of_the_tree(tmp_path / "source")
@@ -98,10 +97,8 @@ def test_init_build_and_load_work(distributions, tmp_path, driver_env, way):
         for step in (["init"], ["add", "."], ["commit", "--no-gpg-sign", "-m", "Release"]):
             run(*git, *step)
         pip(python, "install", "--no-deps", f"git+{source.as_uri()}")
-    elif way == "wheel":
-        pip(python, "install", "--no-deps", wheel)
     else:
-        pip(python, "install", "--no-deps", "--no-cache-dir", sdist, env={"CC": tmp_path / "no-cc"})
+        pip(python, "install", "--no-deps", portable_wheel, env={"CC": tmp_path / "no-cc"})
     borrow_dependencies(python)
     work = tmp_path / "work"
     work.mkdir()
@@ -111,7 +108,21 @@ def test_init_build_and_load_work(distributions, tmp_path, driver_env, way):
         run(python, "-c", USE_THE_STARTER, cwd=work, env=driver_env).stdout
     )
     assert Path(file).is_relative_to(tmp_path / "venv")
-    assert evaluator == ("python" if way == "no compiler" else "native")
+    assert evaluator == "native"
+
+
+def test_an_install_with_no_compiler_fails_and_says_why(distributions, tmp_path):
+    python = bare_environment(tmp_path / "venv")
+    install = ("install", "--no-deps", "--no-cache-dir", distributions[0])
+    result = pip(python, *install, env={"CC": tmp_path / "no-cc"}, status=1)
+    assert "Install a C compiler" in result.stderr and not list(tmp_path.rglob("runtime"))
+
+
+def test_the_script_makes_a_manylinux_wheel(portable_wheel):
+    assert "cp311-abi3" in portable_wheel.name and "manylinux_2_17_" in portable_wheel.name
+    assert [name for name in members(portable_wheel) if ".so" in name] == [
+        "runtime/_native.abi3.so"
+    ]
 
 
 def test_the_runtime_works_under_another_name(cubinet_wheel, bundle, tmp_path, driver_env):

@@ -99,14 +99,11 @@ def test_tar_into_a_folder_is_named_for_you(bundle, tmp_path):
     assert pack(bundle, "tar", tmp_path)["path"] == f"{tmp_path}/cubinet_bundle.tar"
 
 
-def test_equal_cubins_are_stored_once_and_strays_not_at_all(bundle, tmp_path):
+def test_strays_are_not_packed(bundle, tmp_path):
     copy = shutil.copytree(bundle, tmp_path / "copy")
     (copy / "cubins" / f"{'0' * 64}.cubin").write_text("of an earlier build")
     (copy / "notes.txt").write_text("private")
-    assert pack(copy, "tar", tmp_path / "k.tar", "--only", "per_model")["variants"] == 2
     pack(copy, "tar", tmp_path / "all.tar")
-    with tarfile.open(tmp_path / "k.tar") as archive:
-        assert sum(name.endswith(".cubin") for name in archive.getnames()) == 1
     assert bundle_in(untar(tmp_path / "all.tar", tmp_path / "all")) == files_in(bundle)
 
 

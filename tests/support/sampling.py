@@ -15,8 +15,14 @@ _CONDITIONS = {
     "rmsnorm": [
         f"(hidden == 0 and ({_ROWS})) or (hidden == 4096 and sm == 90)",  # as the examples use
         "not early_weight or (hidden == 0 and not fused)",
+        "weight_dtype == dtype or (sm == 90 and not fused)",
     ],
-    "layernorm": [_ROWS, "biased == fused", "not early_weight or fused"],
+    "layernorm": [
+        _ROWS,
+        "biased == fused",
+        "not early_weight or fused",
+        "weight_dtype == dtype or biased",
+    ],
     "softmax": [_ROWS],
     "cross_entropy": [_ROWS],
     "gemm": ["dtype == f16", "not early_weight"],

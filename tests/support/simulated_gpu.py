@@ -187,7 +187,7 @@ class SimulatedGpu:
             indices = self.view(_word(params[1]), count, c_int)
             self.view(_word(params[2]), count)[:] = [table[index] for index in indices]
             self.clock += 42 if "40000" in name else 2
-        elif "RMSNorm" in name:
+        elif name.startswith("rmsnorm_"):
             self.view(_word(params[2]), 1)[0] = 1.0
             few_rows, threads = _word(params[0], c_int, 8) <= 16, 4 * launch.block[0]
             self.clock += 200 + (1000 / threads if few_rows else threads / 8) * 10

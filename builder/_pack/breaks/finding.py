@@ -75,6 +75,7 @@ class _Comparison:
         if new:
             self._check_positions(new)
             self._check_sharing(new)
+            self._check_short_forms(new)
         for variant in self._variants:
             selections = _selections(variant, self._before.interface, new)
             self._check_variant(variant, itertools.product(selections, self._devices(variant)))
@@ -228,6 +229,19 @@ class _Comparison:
             else:
                 if in_doubt:
                     self._doubt([], "that {} may still share memory with {}".format(*shared))
+
+    def _check_short_forms(self, new: Interface) -> None:
+        """The proof is of folded calls with all their outputs, so other calls are sampled."""
+        old = self._before.interface
+        if old._replace(spec=new.spec, lines=new.lines, sharing=new.sharing) == new:
+            return
+        for variant in {v.rival_key: v for v in self._variants}.values():
+            example = next(self._examples(variant), None)
+            if example and not self._new.refusal(example):
+                for witness in witnesses.other_forms(example, old):
+                    self._confirm(witness)
+            elif example and old.leading != new.leading:
+                self._confirm(example)
 
     def _confirm(
         self, witness: Witness, variant: StoredVariant | None = None

@@ -58,7 +58,7 @@ def lost_sharing(old: Interface, new: Interface) -> Iterator[tuple[str, str, boo
 
 
 def variant_takes(variant: StoredVariant, witness: Witness) -> bool:
-    call = Call(variant.family.name, variant.family.interface.arguments, (), _arguments(witness))
+    call = Call(variant.family.name, variant.family.interface, (), _arguments(witness))
     gpu = DescribedGpu(describe_device(witness.device))
     return first_to_accept([variant], call.values, gpu) is not None
 
@@ -67,7 +67,7 @@ class Trial:
     """One bundle, as a server would have it."""
 
     def __init__(self, store: Store) -> None:
-        self._bundle = Bundle(store)
+        self._bundle = Bundle(store, evaluator="python")
 
     def family(self, kernel: str) -> Family | None:
         return dispatcher_of(self._bundle[kernel]).family if kernel in self._bundle else None

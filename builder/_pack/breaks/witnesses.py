@@ -1,11 +1,12 @@
 """Turns a point that the search found into a call that a person can read and repeat."""
 
 import copy
-from collections.abc import Callable, Collection
+from collections.abc import Callable, Collection, Iterator
 from typing import Any
 
 from runtime._formats.device import FACTS, Device
 from runtime._formats.family import Family
+from runtime._formats.index import Interface
 from runtime._formats.schema import to_data
 
 from .any_call import Point
@@ -45,6 +46,22 @@ def described_call(
         is_list = argument.items is not None and (items or not argument.optional)
         args[argument.name] = items if is_list else next(iter(items), None)
     return {"kernel": family.name, **({"select": select} if select else {}), "args": args}
+
+
+def other_forms(witness: Witness, interface: Interface) -> Iterator[Witness]:
+    """The same call without its outputs, and with one more leading axis on each tensor in turn."""
+
+    def changed(args: dict[str, Any]) -> Witness:
+        return witness._replace(call=witness.call | {"args": witness.call["args"] | args})
+
+    def deeper(tensor: Any) -> Any:
+        if not isinstance(tensor, dict):
+            return tensor and list(map(deeper, tensor))
+        return tensor | {key: [1, *tensor[key]] for key in tensor.keys() & {"shape", "strides"}}
+
+    yield changed({a.name: None for a in interface.arguments if a.kind == "output"})
+    for name in (name for group in interface.leading for name in group):
+        yield changed({name: deeper(witness.call["args"][name])})
 
 
 def plainest(witness: Witness, holds: Callable[[Witness], object]) -> Witness:

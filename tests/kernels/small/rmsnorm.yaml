@@ -16,7 +16,7 @@ init:
   early_weight: early_weight
   form: {text: narrow}
 dims:
-  m: {}
+  m: {leading: true}
 args:
   x:            {input: dtype, shape: [m, hidden], strides: [_, 1], large: true}
   weight:       {input: dtype, shape: [hidden]}

@@ -111,7 +111,7 @@ def test_dispatch_never_guesses_what_to_compute(probes, driver):
 
 BAD_CALLS = [
     ({"x": raw("f32", 8, 4096)}, r"x.dtype: expected bf16, got f32"),
-    ({"x": raw("bf16", 8, 1, 4096)}, r"x: expected rank 2 .*got rank 3"),
+    ({"weight": raw("bf16", 1, 4096)}, r"weight: expected rank 1 .*got rank 2"),
     ({"out": raw("bf16", 9, 4096)}, r"out.shape\[0\]: expected m = 8 \(from x.shape\[0\]\), got 9"),
     (
         arguments(hidden=4000),
@@ -130,7 +130,11 @@ BAD_CALLS = [
     ({"weight": raw("bf16", 4096, offset=2)}, r"weight: expected an address aligned to 16 bytes"),
     ({"x": runtime.Tensor(0, "bf16", (8, 4096))}, r"x: expected device memory, got a null address"),
     (arguments(m=2**31), r"expected m to be at most 2147483647, got 2147483648"),
-    ({"residual": raw("bf16", 8, 4096)}, r"residual_out: expected a bf16 tensor, got nothing"),
+    ({"residual": raw("bf16", 8, 4096)}, r"residual_out cannot be allocated, since that takes"),
+    (
+        {"residual": raw("bf16", 8, 4096), "options": {"allocate": False}},
+        r"residual_out: expected a bf16 tensor, got nothing",
+    ),
     ({"eps": 1e39}, r"eps: expected a number in the range of f32, got 1e\+39"),
     ({"eps": -1}, r"eps: expected at least 0.0, got -1.0"),
     ({"eps": "small"}, r"eps: expected a number, got str"),
@@ -282,13 +286,14 @@ def test_recording_calls_and_misses(shipped, driver):
     matrix, vector = {"dtype": "bf16", "shape": [8, 4096]}, {"dtype": "bf16", "shape": [4096]}
     call = {"kernel": "rmsnorm", "select": {"threads": 128}}
     hit = call | {"args": {"x": matrix, "weight": vector, "out": matrix, "eps": 0.5}}
+    hit["variant"] = str(rmsnorm.explain(**arguments()).variant)
     miss = call | {"args": {"x": matrix, "weight": vector | {"align": 2}, "out": matrix}}
     assert heard == [(hit, True), (miss, False)]
     assert (everything.calls, everything.misses) == ([hit, miss], [miss])
     assert misses.calls[0] == miss and len(misses.dumps().splitlines()) == 2
 
 
-def test_the_runtime_works_without_its_extension(shipped_bundle, driver_env):
+def test_without_its_extension_the_runtime_works_only_if_told_to(shipped_bundle, driver_env):
     script = """
         import sys
         sys.modules["runtime._native"] = None
@@ -299,7 +304,9 @@ def test_the_runtime_works_without_its_extension(shipped_bundle, driver_env):
         copy(*pair, stream=3)
         print(runtime.evaluator(), copy.supports(*pair), len(RecordingDriver().launches()))
     """
-    assert run_script(script, shipped_bundle, env=driver_env).stdout == "python True 1\n"
+    assert "not built" in run_script(script, shipped_bundle, env=driver_env, status=1).stderr
+    asked = driver_env | {"CUBINET_EVALUATOR": "python"}
+    assert run_script(script, shipped_bundle, env=asked).stdout == "python True 1\n"
 
 
 @pytest.mark.parametrize("given", [{"m": 2**32 + 5}, {"m": 2**32}, {"more": 2**32}, {"more": -9}])
@@ -320,7 +327,7 @@ def test_a_64_bit_size_never_wraps_into_a_grid(probes, driver, given):
     [
         ({"weight": raw("f16", 4096)}, "x.dtype is bf16, weight.dtype is f16"),
         ({"weight": raw("bf16", 100)}, "x.shape[1] is 4096, weight.shape[0] is 100"),
-        ({"residual": raw("bf16", 8, 4096)}, "residual is given, residual_out is missing"),
+        ({"residual_out": raw("bf16", 8, 4096)}, "residual is missing, residual_out is given"),
     ],
 )
 def test_no_rebuild_is_suggested_where_the_arguments_disagree(shipped, changes, words):

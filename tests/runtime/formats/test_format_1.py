@@ -89,6 +89,20 @@ def test_its_wheels_keep_their_digests_and_join_to_its_own(tmp_path, monkeypatch
     assert runtime.load_package("old").digest == DIGEST
 
 
+def test_its_tuning_table_moves_to_a_rebuild(tmp_path):
+    cases = [case for case in CASES if case["separate_table"]]
+    run_builder("build", DATA / "specs", "--only", cases[0]["kernel"], "--out", tmp_path)
+
+    def winners():
+        return [explained(runtime.load(tmp_path), case)["params"] for case in cases]
+
+    tuned = [case["explained"]["params"] for case in cases]
+    assert winners() != tuned
+    assert "--tuned-on" in run_builder("tuning", tmp_path, DATA / "tuning.json", status=1).stderr
+    run_builder("tuning", tmp_path, DATA / "tuning.json", "--tuned-on", DATA / "bundle")
+    assert winners() == tuned
+
+
 def test_a_kernel_can_be_added_to_it(tmp_path):
     bundle = shutil.copytree(DATA / "bundle", tmp_path / "bundle")
     Project(tmp_path, {"a.yaml": spec(values=1)}).run("--only", "fill", "--out", bundle)

@@ -56,7 +56,7 @@ def test_joined_wheels_keep_their_digest_in_a_release_with_a_newer_format(probe_
 
 def test_the_hash_covers_behaviour_and_no_wording(probe_bundle):
     (variant,) = stored_variants(runtime.load(probe_bundle)["asserting"])
-    plan, host, cubin = variant.plan, variant.plan.host, variant.entry.cubin
+    plan, host, cubin = variant.plan, variant.plan.host, variant.read_cubin()
     assert host.messages
     reworded = plan._replace(
         signature=plan.signature._replace(when="in other words"),
@@ -75,8 +75,9 @@ def test_the_hash_covers_behaviour_and_no_wording(probe_bundle):
         plan._replace(host=host._replace(constants=tuple(n + 1 for n in host.constants))),
         plan._replace(functions=(function._replace(carveout=7), *more)),
     ]
+    other_code = stored_variants(runtime.load(probe_bundle)["control"])[0].read_cubin()
     hashes = {hash_of_behaviour(each, cubin) for each in changed}
-    assert len({variant.hash, hash_of_behaviour(plan, "0" * 64), *hashes}) == 6
+    assert len({variant.hash, hash_of_behaviour(plan, other_code), *hashes}) == 6
 
 
 def tunable(when):

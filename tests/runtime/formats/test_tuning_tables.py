@@ -100,7 +100,7 @@ def write_table(folder, bundle, kernel, *wins, feature="x.shape[0]", measured=No
 def launched(bundle, driver, *sizes, device=None):
     for size in sizes:
         bundle["accumulate"](*(raw("f32", size, device=device) for _ in range(3)), stream=0)
-    return [launch.function.split("_")[-2] for launch in driver.launches()]
+    return [launch.function.split("_")[2] for launch in driver.launches()]
 
 
 def test_a_call_follows_the_nearest_size_in_log_scale(probe_bundle, driver, evaluator, tmp_path):

@@ -10,6 +10,7 @@ import pytest
 import runtime
 from runtime import _native
 from runtime._cuda.contexts import Context
+from runtime._cuda.readdressing import readdressing
 from runtime._cuda.router import Router
 from runtime._dispatch.checks import check_arguments
 from runtime._errors import Refusal
@@ -30,6 +31,15 @@ def crafter(probe_bundle):
     return Crafter(probe_bundle)
 
 
+def elsewhere(pick, value):
+    if not isinstance(value, runtime.Tensor):
+        return value
+    address = pick.choice((value.address, 0, 4100, 4096, *[value.address + (1 << 30)] * 3))
+    return runtime.Tensor(
+        address + pick.choice((0, 0, 0, 16)), value.dtype, value.shape, value.strides
+    )
+
+
 @pytest.fixture
 def both(driver, monkeypatch):
     """`both(folder)` gives a function that makes a call under each evaluator, and compares."""
@@ -45,6 +55,7 @@ def both(driver, monkeypatch):
     def open_both(folder):
         bundles = [runtime.load(folder, evaluator=name) for name in ("python", "native")]
         bundles[0].preload()
+        pick = random.Random(0)
 
         def outcome(kernel, kwargs):
             entries.clear()
@@ -61,8 +72,14 @@ def both(driver, monkeypatch):
             assert actual == expected, kwargs
             assert not launched_by_python, kwargs
             # Now that it has a route, it decides alone.
-            assert outcome(bundles[1][name], kwargs) == expected, kwargs
-            assert expected is None or not entries, f"the launcher declined a good call: {kwargs}"
+            for _ in range(3):
+                assert outcome(bundles[1][name], kwargs) == expected, kwargs
+                assert expected is None or not entries, f"it declined a good call: {kwargs}"
+            # And now it may remember the launches, which must not carry over to other addresses.
+            for _ in range(3 * any(isinstance(x, runtime.Tensor) for x in kwargs.values())):
+                moved = {key: elsewhere(pick, value) for key, value in kwargs.items()}
+                python, native = (outcome(bundle[name], moved) or [] for bundle in bundles)
+                assert native == python, moved
             return expected
 
         return call
@@ -191,6 +208,37 @@ def test_random_programs(both, crafter, driver, tmp_path, gpu, monkeypatch):
         for _ in "123"
     ]
     assert 30 < sum(map(bool, results)) < len(results) - 30
+
+
+def test_random_programs_on_addresses(both, crafter, tmp_path):
+    """Addresses take the first registers, so they reach grids, branches and descriptors."""
+    pick = random.Random(0)
+    tensors = [TensorRule(name, "u8", False, 1, False, (4,), None) for name in "xy"]
+    arguments = signature(tensors, scalars=WORDS[:2])
+    plans = [crafter.plan(arguments, random_program(pick)) for _ in range(3000)]
+    plans = [plan for plan in plans if (found := readdressing(plan)) and len(found[0].code) > 1][
+        :80
+    ]
+    parts = [crafter.part([plan], f"k{i}") for i, plan in enumerate(plans)]
+    call = both(write_bundle(tmp_path, *parts))
+    x, y = (runtime.Tensor(address, "u8", (4,)) for address in (256, 1024))
+    assert sum(bool(call(part.kernel, x=x, y=y, a=2, b=16)) for part in parts) > 15
+
+
+@pytest.mark.parametrize(
+    "code",
+    [
+        [("move", "i64", 2, 0), ("launch", "", 0), ("move", "i64", 2, 1)],
+        [("add", "i64", 2, 0, 3), ("move", "i64", 3, 1), ("launch", "", 0)],
+        [("branch", "", 3, 1, 2), ("move", "i64", 2, 0), ("launch", "", 0)],
+        [("and", "i1", 3, 0, 1), ("branch", "", 3, 2, 3), ("launch", "", 0)],
+        [("launch", "", 0), ("add", "i64", 2, 0, 1)],
+    ],
+)
+def test_a_plan_whose_registers_would_mislead_is_run_whole(crafter, code):
+    arguments = signature([TensorRule("x", "u8", False, 1, False, (4,), None)])
+    program = Program(4, (1,), (*code, STOP), (), (site(2, 1),), ())
+    assert readdressing(crafter.plan(arguments, program)) is None
 
 
 def random_signature(pick):

@@ -10,7 +10,8 @@ LAUNCH_AND_COUNT = """
 import contextlib, ctypes, gc, sys
 import numpy, torch
 import runtime
-from tests.support.arrays import on_gpu, raw
+from tests.support.arrays import empty, on_gpu, raw
+from runtime._arguments import torch_tensors
 from tests.support.recording_driver import RecordingDriver
 
 class Heap(ctypes.Structure):
@@ -25,13 +26,16 @@ rmsnorm, control = shipped["rmsnorm"], probes["control"]
 groups = probes["echo_groups"].select(mode="PLAIN")
 shapes = (2, 4096), (2, 4096), 4096
 x, other, weight = (on_gpu(torch.zeros(shape, dtype=torch.float16)) for shape in shapes)
+batched = on_gpu(torch.zeros(1, 2, 4096, dtype=torch.float16))
+torch_tensors.allocate = lambda dtype, shape, strides, *_: empty(shape, strides, torch.float16)
 plain, counts = raw("f16", 2, 4096), raw("i32", 4)
 eps, options = numpy.float32(1e-5), {"pdl": False, "order_streams": False}
 stream = type("Stream", (), {"cuda_stream": 2**40})()
 side = type("Stream", (torch.Stream,), {"cuda_stream": 2**41})()
 type(x).record_stream = lambda tensor, stream: None
 listed = raw("i64", 32), [raw("f32", 13)], 2**40, 8
-held = (x, side, weight, plain, counts, eps, options, stream, listed[1], *listed[1], rmsnorm, None)
+held = (x, batched, side, weight, plain, counts, eps, options, stream)
+held += (listed[1], *listed[1], rmsnorm, None)
 
 def work(rounds):
     for _ in range(rounds):
@@ -41,6 +45,9 @@ def work(rounds):
         groups(*listed, table=counts, stream=0)
         rmsnorm.supports(x, x, x)
         rmsnorm(x, weight, x, other, other, eps)
+        rmsnorm(batched, weight)
+    for _ in range(rounds // 10):
+        rmsnorm(batched, weight, residual=batched)
     for _ in range(rounds // 2000):
         with contextlib.suppress(runtime.CallError):
             rmsnorm(x, x, x)
@@ -94,7 +101,7 @@ def test_clean_under_the_sanitizers(shipped_bundle, probe_bundle, run_folder, tm
         "CUBINET_FUZZ_RUNS": 150,
     }
     names = ("evaluators_agree", "calls", "frameworks", "serving", "damage")
-    names += ("overlap", "streams", "torch_tensors")
+    names += ("overlap", "streams", "torch_tensors", "leading_axes", "allocation", "cupy")
     files = [next(tmp_path.glob(f"tests/runtime/*/test_{name}.py")) for name in names]
     in_this_process = "not python and not fork and not sticky and not nobody and not damaged_file"
     options = ["-q", "-x", "-s", "-p", "no:cacheprovider", "-k", in_this_process]

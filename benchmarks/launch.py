@@ -107,21 +107,20 @@ def _check_result(name: str, label: str, batch: Batch, sets: list[tuple[Any, Any
 
 def _other_forms(rmsnorm: runtime.Kernel, sets: list[tuple[Any, Any, Any]]) -> dict[str, Batch]:
     import cupy
-    import ml_dtypes
 
     calls, operator = sets * (CALLS // ARGUMENT_SETS), runtime.torch.register(rmsnorm)
     dispatch = torch._C._get_operation_overload("cubinet::rmsnorm", "")[0]
-    arrays = [
-        tuple(cupy.from_dlpack(t.view(torch.int16)).view(ml_dtypes.bfloat16) for t in call)
-        for call in sets
-    ]
+    halves = [
+        (x.half(), weight.half(), out.half()) for x, weight, out in sets
+    ]  # NumPy has no bf16.
+    arrays = [tuple(map(cupy.from_dlpack, call)) for call in halves]
     cases = {
         OPERATOR: batch_of(operator, calls),
         DISPATCHED: batch_of(dispatch, calls),
         CUPY: batch_of(rmsnorm, arrays * (CALLS // ARGUMENT_SETS)),
     }
     for label, batch in cases.items():
-        _check_result("rmsnorm", label, batch, sets)
+        _check_result("rmsnorm", label, batch, halves if label == CUPY else sets)
     batched = [(x.view(2, 4, -1), weight, None) for x, weight, _ in calls]
     for function in (rmsnorm, operator):
         assert torch.equal(function(*batched[-1][:2]).flatten(0, 1), sets[-1][2])

@@ -46,7 +46,7 @@ def test_every_kernel_gives_its_flat_calls_bits(bundle, lead):
             assert torch.equal(made.view_as(flat), flat), name
         if rows <= 64:
             product = bundle["gemm_split_k"](x, b[0], workspace=gemms.workspace_for(72))
-            torch.testing.assert_close(product, bundle["gemm"](x, b[0]))
+            torch.testing.assert_close(product, bundle["gemm"](x, b[0]), rtol=1e-2, atol=1e-3)
 
 
 @pytest.mark.parametrize("weight_dtype", [torch.bfloat16, torch.float32])

@@ -11,6 +11,7 @@ import sys
 from pathlib import Path
 
 PROGRAM = "tests.gpu.library_program"
+BARE_DSL = ("without_tvm_ffi", "direct_call", "with_workspaces")  # No disk cache has these.
 CUBINET = (sys.executable, "-m", "cubinet")
 
 
@@ -51,11 +52,14 @@ def disk_caches(folder):
 def print_table(reports):
     names = [n for n in reports["replay"] if all("bits" in r.get(n, {}) for r in reports.values())]
     print(f"{'ms for the first call':34}", *(f"{label:>9}" for label in reports))
-    for label, group in [*((name, [name]) for name in names), (f"all {len(names)}", names)]:
+    cached = [name for name in names if name not in BARE_DSL]
+    groups = [(f"the libraries' {len(cached)}", cached), (f"all {len(names)}", names)]
+    for label, group in [*((name, [name]) for name in names), *groups]:
         sums = [sum(report[name]["first"] for name in group) for report in reports.values()]
         print(f"{label:34}", *(f"{seconds * 1e3:9.1f}" for seconds in sums))
-    cold, warm, ours = sums
-    print(f"replay / cold: 1/{cold / ours:.0f}; replay / warm: {ours / warm:.2f}")
+        if len(group) > 1:
+            cold, warm, ours = sums
+            print(f"  replay / cold: 1/{cold / ours:.0f}; replay / warm: {ours / warm:.2f}")
 
 
 def print_reading_ahead(folder):

@@ -27,10 +27,12 @@ if TYPE_CHECKING:
 
 _FLOAT_TYPES = {name: 65 + index for index, name in enumerate(FLOAT_FORMATS)}
 _TYPES = {"": 64, **INTEGER_BITS, **_FLOAT_TYPES}
+_MASKS = {kind: unsigned(-1, min(bits, 64)) for kind, bits in _TYPES.items()}
 _OPCODES = {name: code for code, name in enumerate(native.OPERATIONS)} if native else {}
 _FIXED = -1
 _MAP_RANK = 5
 _NO_STEPS = Program(0, (), (("stop", ""),), (), (), ())
+_INSTRUCTION = struct.Struct("=Q6H4x")
 _SITE = struct.Struct("=Q5I14H")
 
 # Each variant's, by its context's id and whether it is loaded there.
@@ -170,10 +172,10 @@ def _add_program(
     counts = map(len, (program.constants, program.code, program.sites, program.maps))
     words.add_packed("5H2xI", program.registers, *counts, len(site_data))
     words.add(*program.constants)
-    for name, kind, *operands in program.code:
-        padded = operands + [0] * (4 - len(operands))
-        mask = unsigned(-1, min(_TYPES[kind], 64))
-        words.add_packed("Q6H", mask, _OPCODES[name], _TYPES[kind], *padded)
+    words.parts += (
+        _INSTRUCTION.pack(_MASKS[kind], _OPCODES[name], _TYPES[kind], *(*operands, 0, 0, 0, 0)[:4])
+        for name, kind, *operands in program.code
+    )
     for map_site in program.maps:
         _add_map(words, map_site)
     words.add_bytes(b"".join(sites.parts) + site_data)

@@ -33,7 +33,7 @@ def readdressing(plan: Plan) -> tuple[Program, set[int]] | None:
         moving.intersection(each) for s in plan.guard.code for each in _registers(plan.guard, s)
     ):
         return None
-    code, settled, skippable_until = [], set(moving), 0
+    code, settled, skippable_until, last_needed = [], set(moving), 0, -1
     for position, step in enumerate(host.code):
         writes, reads = _registers(host, step)
         if moves := not moving.isdisjoint(reads):
@@ -43,6 +43,8 @@ def readdressing(plan: Plan) -> tuple[Program, set[int]] | None:
             settled.update(reads)
         if not settled.isdisjoint(writes):
             return None
+        if moves or step[0] == "launch":
+            last_needed = position
         if moves:
             moving.update(writes)
             settled.update(writes)
@@ -50,7 +52,7 @@ def readdressing(plan: Plan) -> tuple[Program, set[int]] | None:
             settled.update(f[2] for param in host.sites[step[2]].params for f in param.fields)
         elif step[0] in ("jump", "branch"):
             targets = step[2:] if step[0] == "jump" else step[3:]
-            if min(targets) <= position:
+            if min(targets) <= last_needed:  # That step could run again.
                 return None
             skippable_until = max(skippable_until, *targets)
     return host._replace(constants=(), code=(*code, ("stop", "")), sites=()), moving

@@ -118,6 +118,8 @@ _compiled = functools.lru_cache(maxsize=256)(functools.partial(compile, mode="ex
 def _stream(stream: Any) -> int:
     if type(stream) is dsl.FakeStream or stream is None:
         return 0
+    if type(stream).__name__ == "CUstream":  # The usual kind, which stream_handle tries last.
+        return int(stream)
     return stream_handle(stream.value or 0 if type(stream).__name__ == "c_void_p" else stream)
 
 

@@ -22,6 +22,7 @@ def _why_no_gpu():
         return "there is no NVIDIA driver"
     os.environ["CUDA_DISABLE_JIT"] = "1"
     os.environ["CUDA_DEVICE_MAX_CONNECTIONS"] = "32"  # a hardware queue for each simulated rank
+    os.environ["XLA_PYTHON_CLIENT_PREALLOCATE"] = "false"  # JAX would take most of the GPU.
     torch = pytest.importorskip("torch")
     if not torch.cuda.is_available():
         return "torch finds no GPU"

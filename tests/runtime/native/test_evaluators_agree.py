@@ -233,6 +233,7 @@ def test_random_programs_on_addresses(both, crafter, tmp_path):
         [("branch", "", 3, 1, 2), ("move", "i64", 2, 0), ("launch", "", 0)],
         [("and", "i1", 3, 0, 1), ("branch", "", 3, 2, 3), ("launch", "", 0)],
         [("launch", "", 0), ("add", "i64", 2, 0, 1)],
+        [("move", "i64", 3, 1), ("launch", "", 0), ("branch", "", 2, 0, 3)],
     ],
 )
 def test_a_plan_whose_registers_would_mislead_is_run_whole(crafter, code):

@@ -484,4 +484,37 @@ bool stand_in_for_outputs(const Interface *, const Route *, Call *);
 /* Returns what the call will, or null, which may come with an exception. */
 PyObject *allocate_outputs(PyObject *launcher, const Interface *, Call *);
 
+/* ---- calls.c ---- */
+
+/* Vectorcall joined the stable ABI in 3.12. Its layout is the same in 3.11. */
+typedef PyObject *(*Vectorcall)(PyObject *, PyObject *const *, size_t, PyObject *);
+
+typedef struct {
+  PyObject_HEAD Vectorcall vectorcall;
+  Interface interface;
+  Routes routes;
+  Repeats repeats;
+  bool pdl;
+  PyObject *configuration; /* owns the interface's tables, and `python_call_bits` */
+  const char *python_call_bits;
+} Launcher;
+
+typedef enum {
+  TAKEN,
+  MISSED,
+  DECLINED,
+  LACKS_OUTPUTS, /* The call now has stand-ins for them. */
+  FAILED,        /* with an exception */
+} Outcome;
+
+/* What a caller expects to get back, unless it is a count of tensors. _shortcut.py repeats one. */
+enum { FROM_A_DIRECT_CALL = -2, FROM_ANY_OVERLOAD = -1 };
+
+uint64_t current_context(void);
+uint64_t deciding_context(const Call *, uint64_t current);
+Outcome dispatch(Launcher *, Call *, bool launch);
+PyObject *take_call(Launcher *, PyObject *const *args, Py_ssize_t count, PyObject *names,
+                    long expected);
+Outcome judge_call(Launcher *, PyObject *const *args, Py_ssize_t count, PyObject *names);
+
 #endif

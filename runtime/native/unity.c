@@ -1,6 +1,7 @@
 /* What is compiled. As one unit, its parts inline each other, which takes a tenth off a call. */
 #include "arguments.c"
 #include "arrays.c"
+#include "calls.c"
 #include "candidate.c"
 #include "checks.c"
 #include "cupy.c"

@@ -39,7 +39,14 @@ def write_synthetic(source: Path, out: Path, kernels: int, variants: int, rows: 
             )
         )
     interface = real.interface._replace(axes=(Axis("run", "tune", None, ()),), decided_by={})
-    part = Part("", real.target, interface, real.provenance, tuple(entries), lambda folder, h: files.get(h) or real.read(folder, h))
+    part = Part(
+        "",
+        real.target,
+        interface,
+        real.provenance,
+        tuple(entries),
+        lambda folder, h: files.get(h) or real.read(folder, h),
+    )
 
     def named(name: str) -> Part:
         sources = {f"{name}.yaml": content_hash(name.encode())}

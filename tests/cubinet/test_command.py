@@ -1,11 +1,13 @@
 """The `cubinet` command."""
 
+import io
 import json
 import re
 import sys
 from pathlib import Path
 
 import pytest
+from elftools.elf.elffile import ELFFile
 
 import runtime
 from builder._commands import COMMANDS as BUILDER
@@ -49,6 +51,12 @@ KERNELS = {
 }
 
 
+def machine_code(cubin):
+    """Two specs never share a cubin, since its symbols start with the spec's name."""
+    sections = ELFFile(io.BytesIO(cubin.read_bytes())).iter_sections()
+    return b"".join(section.data() for section in sections if section.name.startswith(".text."))
+
+
 @pytest.mark.parametrize("where", ["beside the spec", "on PYTHONPATH"])
 def test_kernels_import_the_applications_own_modules(application, tmp_path, where):
     project, env = Project(tmp_path, KERNELS), {"PYTHONPATH": application}
@@ -61,15 +69,16 @@ def test_kernels_import_the_applications_own_modules(application, tmp_path, wher
         report = json.loads(cubinet(*project.arguments("--json"), env=env, cwd=application).stdout)
         return [variant["kernel"] for variant in report["variants"] if not variant["cached"]]
 
-    def cubins():
+    def programs():
         report = json.loads(cubinet("inspect", project.out, "--json", env=env).stdout)
-        return {v["cubin"] for kernel in report["kernels"] for v in kernel["variants"]}
+        cubins = (v["cubin"] for kernel in report["kernels"] for v in kernel["variants"])
+        return {machine_code(next(project.out.glob(f"cubins/**/{name}*"))) for name in cubins}
 
     assert build() == ["mine", "plain"] and build() == []
-    assert len(cubins()) == 1
+    assert len(programs()) == 1
     source = next(path for path in application.rglob("*.py") if "MINE = 10" in path.read_text())
     source.write_text("MINE = 11\n")
-    assert build() == ["mine"] and len(cubins()) == 2
+    assert build() == ["mine"] and len(programs()) == 2
     assert run_python("-m", "cubinet", "verify", project.out, cwd=application).stdout
 
 

@@ -20,6 +20,11 @@ def trailing_axes(interface: Interface) -> list[dict[str, int]]:
     ]
 
 
+def trailing_axes_by_leaf(interface: Interface) -> dict[str, int]:
+    """All groups in one."""
+    return {leaf: count for group in trailing_axes(interface) for leaf, count in group.items()}
+
+
 def _gaps(lead: Sequence[int], strides: Sequence[int]) -> set[int]:
     """The axes that cannot join the one before them. An axis of size 1 joins any."""
     gaps, before, count = set(), None, 1

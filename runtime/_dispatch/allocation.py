@@ -6,7 +6,7 @@ import contextlib
 from collections.abc import Collection, Sequence
 from typing import Any
 
-from .._arguments.folding import trailing_axes
+from .._arguments.folding import trailing_axes_by_leaf
 from .._arguments.outputs import LEADING, Output, Source
 from .._arguments.tensor import Tensor, Values
 from .._errors import Refusal, UnknownOutput, listed
@@ -100,7 +100,7 @@ def outputs_of(
     None if the other tensors are not of its shapes.
     """
     family, signature = variant.family, variant.plan.signature
-    trailing = {k: n for group in trailing_axes(family.interface) for k, n in group.items()}
+    trailing = trailing_axes_by_leaf(family.interface)
     known: dict[str, int] = {}
     features: dict[str, str] = {}
     sources: dict[str, Source] = {}

@@ -7,7 +7,7 @@ import torch
 
 from .._arguments import torch_tensors
 from .._arguments.dlpack import unpack_pairs
-from .._arguments.folding import trailing_axes
+from .._arguments.folding import trailing_axes_by_leaf
 from .._arguments.tensor import Tensor
 from .._dispatch.allocation import plan_allocation
 from .._dispatch.miss import explain_miss
@@ -50,7 +50,7 @@ def fake_outputs(kernel: Kernel, args: Any, leaves: Mapping[str, Any]) -> dict[s
         raise explain_miss(family, selection, call, targets, None)
     tensors = {leaf: value for leaf, value in leaves.items() if torch.is_tensor(value)}
     views = {leaf: _view(tensor) for leaf, tensor in tensors.items()}
-    trailing = {k: n for group in trailing_axes(family.interface) for k, n in group.items()}
+    trailing = trailing_axes_by_leaf(family.interface)
     for leaf, axis in map(parse_feature, rests_on):
         if not isinstance(folded := call.values[leaf], Tensor):
             sizes = [leaves.get(leaf, 0)]

@@ -11,6 +11,7 @@ from .._formats.device import Device
 from .._formats.family import Family, StoredVariant
 from .._formats.index import Box
 from .._formats.interpreter import Encoder, encode_nothing
+from .._formats.targets import Target
 from .evaluation import Choice, first_to_accept
 from .gpu import Gpu, runnable_targets
 from .overlap import check_overlap, pairs_to_check
@@ -46,12 +47,15 @@ class Dispatcher:
     def read(self, args: Sequence[Any], kwargs: Mapping[str, Any], defer: bool = False) -> Call:
         return Call(self.family.name, self.family.interface, args, kwargs, defer)
 
+    def _scope(self, gpu: Gpu) -> tuple[Selection, list[Target]]:
+        """Where to look for variants: the selection with its defaults, and this GPU's targets."""
+        return complete(self.family, self.selection), runnable_targets(self.family, gpu)
+
     def shortlist(self, call: Call, gpu: Gpu) -> Shortlist:
-        family, device = self.family, gpu.device
         key = (gpu, *map(features_of, call.values.values()))
         if (found := self._shortlists.get(key)) is None:
-            selection, targets = complete(family, self.selection), runnable_targets(family, gpu)
-            found = shortlist(family, selection, call.values, targets, device, self.tuning)
+            selection, targets = self._scope(gpu)
+            found = shortlist(self.family, selection, call.values, targets, gpu.device, self.tuning)
             if len(self._shortlists) >= _SHORTLISTS_TO_KEEP:
                 self._shortlists.clear()
             self._shortlists[key] = found
@@ -65,9 +69,8 @@ class Dispatcher:
             return None
         from .allocation import plan_allocation
 
-        family = self.family
-        selection, targets = complete(family, self.selection), runnable_targets(family, gpu)
-        allocation = plan_allocation(family, selection, call.given, call.values, targets)
+        selection, targets = self._scope(gpu)
+        allocation = plan_allocation(self.family, selection, call.given, call.values, targets)
         call.stand_in(allocation.outputs)
         return allocation._replace(cell=intersection(found.cell, allocation.cell))
 
@@ -75,9 +78,8 @@ class Dispatcher:
         """Where no call is taken for having its outputs allocated, as this one is not."""
         from .allocation import with_any_outputs
 
-        family = self.family
-        selection, targets = complete(family, self.selection), runnable_targets(family, gpu)
-        return with_any_outputs(family, selection, call.values, targets).cell
+        selection, targets = self._scope(gpu)
+        return with_any_outputs(self.family, selection, call.values, targets).cell
 
     def check_overlap(self, call: Call) -> None:
         """It comes last, since what a variant says of the arguments is the more basic fault."""
@@ -93,8 +95,7 @@ class Dispatcher:
             return choice
         from .miss import explain_miss
 
-        family = self.family
-        selection, targets = complete(family, self.selection), runnable_targets(family, gpu)
+        family, (selection, targets) = self.family, self._scope(gpu)
         untuned = shortlist(family, selection, call.values, targets, gpu.device).variants
         choice = first_to_accept(untuned, call.values, gpu, encode)
         if (

@@ -200,24 +200,24 @@ class Call:
         self._replace(stand_ins(self.kernel, outputs, self.given))
         self.to_allocate = outputs
 
+    def _allocator(self) -> Callable[..., Any]:
+        makers = [each.allocate for each in self._frameworks.values()]
+        if len(makers) == 1 and makers[0]:
+            return makers[0]
+        names = dict.fromkeys(framework_of(x.source).name for x in self.arrays.values())
+        why = "that takes arguments from either torch or CuPy, and these are from "
+        why += " and ".join(names) or "no framework"
+        raise UnknownOutput(self.kernel, self.to_allocate[0].leaf, why)
+
     def allocate(self, ordinal: int, stream: int) -> Any:
         """Replaces the stand-ins, and gives what the call returns."""
         from .outputs import as_result
 
-        made = {}
-        frameworks = {framework_of(x.source).name: x.source for x in self.arrays.values()}
-        makers = [each.allocate for each in self._frameworks.values() if each.allocate]
+        made, make = {}, self._allocator()
         for leaf, *_ in self.to_allocate:
             like: Any = self.given[leaf]
             try:
-                if len(makers) != 1 or len(self._frameworks) != 1:
-                    raise Refusal(
-                        "that takes arguments from either torch or CuPy, and these are from "
-                        + (" and ".join(frameworks) or "no framework")
-                    )
-                made[leaf] = makers[0](
-                    DTYPES[like.dtype], like.shape, like.strides, ordinal, stream
-                )
+                made[leaf] = make(DTYPES[like.dtype], like.shape, like.strides, ordinal, stream)
             except Refusal as refusal:
                 raise UnknownOutput(self.kernel, leaf, str(refusal)) from None
         self._replace({leaf: read_array(array, self.exports) for leaf, array in made.items()})

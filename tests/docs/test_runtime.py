@@ -74,7 +74,8 @@ def test_the_bundle_format_lists_the_stored_keys(shipped_bundle):
 
 
 def test_the_kernels_page_lists_every_axis_value():
-    sections = (ROOT / "docs/reference/kernels.md").read_text().split("\n### `")[1:]
+    pages = (ROOT / "docs/reference").glob("*kernels.md")
+    sections = [text for page in pages for text in page.read_text().split("\n### `")[1:]]
     listed = {
         text.partition("(")[0]: dict(re.findall(r"(?m)^\| `(\w+)` \| ([^|]+) \|", text))
         for text in sections

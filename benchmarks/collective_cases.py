@@ -1,4 +1,4 @@
-"""Each fused collective on W simulated ranks, and the same mathematics in vectorised torch.
+"""Each collective on W simulated ranks, and the same mathematics in vectorised torch.
 
 A torch function takes one rank's own tensors, or all ranks' stacked, and then the shared ones.
 """
@@ -12,6 +12,7 @@ import torch
 from runtime import collectives
 
 HIDDEN, LATENT, ROUTES, HEADS, HEAD_DIM = 7168, 3584, 8, 16, 512
+LATENT_HEAD_DIM = 576  # of a query, and of a row of the KV cache
 
 
 @dataclass(frozen=True)
@@ -22,6 +23,9 @@ class Case:
     # Each phase is a function, and its arguments: those stacked by rank, and those shared.
     phases: list[tuple[Callable[..., None], list[Any], list[Any]]]
     result: Any  # torch's `out`, stacked by rank
+
+    def of_rank(self, rank: int) -> dict[str, Any]:
+        return {k: v[rank] if isinstance(v, list) else v for k, v in self.arguments.items()}
 
 
 def _random(*shape: int, dtype: Any = torch.bfloat16) -> Any:
@@ -141,10 +145,48 @@ def merge(world: int, m: int) -> Case:
     return Case(collectives.AttentionMerge, options, given, phases, out)
 
 
+def _plain(kind: Any, options: dict[str, Any], x: Any, combine: Callable[[Any], Any]) -> Case:
+    """`combine` makes the result from all ranks' stacked `x`."""
+    box, (out, ours) = torch.empty_like(x), _random(2, len(x), *combine(x).shape)
+    phases: Any = [
+        (_send, [box, x], []),
+        (lambda out, boxes: out.copy_(combine(boxes)), [out], [box]),
+    ]
+    return Case(kind, options, {"x": list(x), "out": list(ours)}, phases, out)
+
+
+def _side_by_side(parts: Any) -> Any:
+    return parts.transpose(0, 1).flatten(1, 2)
+
+
+def all_gather(world: int, m: int) -> Case:
+    x = _random(world, m, HIDDEN // world)
+    return _plain(collectives.AllGather, {"hidden": HIDDEN}, x, _side_by_side)
+
+
+def all_reduce(world: int, m: int) -> Case:
+    x = _random(world, m, HIDDEN)
+    return _plain(collectives.AllReduce, {"hidden": HIDDEN}, x, lambda parts: parts.float().sum(0))
+
+
+def query_gather(world: int, m: int) -> Case:
+    x, options = _random(world, m, HEADS, LATENT_HEAD_DIM), {"head_dim": LATENT_HEAD_DIM}
+    return _plain(collectives.QueryGather, options | {"heads": HEADS}, x, _side_by_side)
+
+
+def kv_gather(world: int, m: int) -> Case:
+    x, options = _random(world, m, LATENT_HEAD_DIM), {"width": LATENT_HEAD_DIM}
+    return _plain(collectives.KVGather, options, x, lambda parts: parts.flatten(0, 1))
+
+
 CASES: dict[str, Callable[[int, int], Case]] = {
+    "all-gather": all_gather,
+    "all-reduce": all_reduce,
     "residual + RMSNorm": norm,
     "finalize + RMSNorm": lambda world, m: norm(world, m, routed=True),
     "hyper-connection": mix,
     "latent tail": tail,
+    "query gather": query_gather,
+    "KV gather": kv_gather,
     "attention merge": merge,
 }

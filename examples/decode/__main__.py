@@ -38,6 +38,7 @@ def read_tokenizer(folder: Path) -> tuple[Tokenizer, set[int]]:
     except Exception as error:  # It raises no narrower class.
         raise InputError(f"{path}: cannot be read: {error}. Download it again.") from error
     tokenizer.no_truncation()
+    tokenizer.no_padding()
     stops: set[int] = set()
     for path in (folder / "config.json", folder / "generation_config.json"):
         given = read_json(path).get("eos_token_id") if path.exists() else None

@@ -11,9 +11,9 @@ import cutlass
 from cutlass import Boolean, Int32, Int64, cute
 
 from . import multimem, words
-from ._tracing import when
+from ._tracing import choose, when
 
-__all__ = ["Call", "Link", "reached_by"]
+__all__ = ["Call", "Link", "guess_number", "reached_by"]
 
 _NEXT, _RUNNING, _MISSING, _BLOCKS = range(4)
 _MOST_RANKS = 16
@@ -37,9 +37,19 @@ def reached_by(transport: str, link: Link) -> Link:
     return _MulticastLink(*link) if transport == "multicast" else link
 
 
+def guess_number(link: Link) -> Int32:
+    """For `Call`, before the PDL wait. It is some call's number, and nearly always this one's."""
+    return words.load_volatile(words.address_of(link.state, _NEXT), 1)[0]
+
+
 def _is_first_thread() -> Boolean:
     (x, y, z), thread = cute.arch.block_idx(), cute.arch.thread_idx()[0]
     return (x | y | z | thread) == 0
+
+
+def _leads_last_block() -> Boolean:
+    (x, y, z), (width, height, depth) = cute.arch.block_idx(), cute.arch.grid_dim()
+    return (x + y + z == width + height + depth - 3) & (cute.arch.thread_idx()[0] == 0)
 
 
 @cute.jit
@@ -53,8 +63,7 @@ def _keep_looking(look: Callable[[], Int32], missing: Int32, timeout: Int64) -> 
 
 
 @cute.jit
-def _await(look: Callable[[], Int32], link: Link, sound: Boolean) -> Int32:
-    missing = look()
+def _await(look: Callable[[], Int32], missing: Int32, link: Link, sound: Boolean) -> Int32:
     if missing != 0 and sound:
         missing = _keep_looking(look, missing, link.timeout)
         if missing != 0:
@@ -68,9 +77,10 @@ def _await(look: Callable[[], Int32], link: Link, sound: Boolean) -> Int32:
 class Call:
     """Made after the PDL wait. The kernels up to the one that announces a call say `opens`."""
 
-    def __init__(self, link: Link, opens: bool = False) -> None:
-        self._link, self.rank = link, link.rank
-        state = words.load_volatile(words.address_of(link.state))
+    def __init__(self, link: Link, opens: bool = False, guess: Int32 | None = None) -> None:
+        self._link, self._guess, self.rank = link, guess, link.rank
+        # Through L1, or all warps of the grid would queue for one line of L2.
+        state = words.load_pinned(words.address_of(link.state))
         self.number = state[_NEXT if opens else _RUNNING]
         # A rank that has given up must send nothing: it no longer waits, and would overrun a peer.
         self.sound = state[_MISSING] == 0
@@ -85,14 +95,30 @@ class Call:
     def close(self, period: int | None = None) -> None:
         """Moves on to the next number: modulo `period`, or else modulo 2**32."""
         following = self.number + 1 if period is None else (self.number + 1) % period
-        when(_is_first_thread(), lambda: self._write(_NEXT, following))
+        # The last block, so that the others have made their guesses by then.
+        when(_leads_last_block(), lambda: self._write(_NEXT, following))
 
     def await_ranks(self, look: Callable[[], Int32]) -> Boolean:
         """Repeats `look`, which gives a mask of missing ranks, until that is 0 or time is up.
 
         Then it sounds the alarm. The result says whether what `look` read can be used.
         """
-        arrived = self.sound & (_await(look, self._link, self.sound) == 0)
+        return self._await_after(look(), look)
+
+    def await_slots(self, look: Callable[[Int32], Int32]) -> Boolean:
+        """The same, for a `look` that takes a call's number.
+
+        With a guess, the first look need not wait for the number to be loaded. If the guess was
+        wrong, that look is thrown away.
+        """
+        if self._guess is None:
+            missing = look(self.number)
+        else:
+            missing = look(self._guess) | choose(self._guess == self.number, 0, 1)
+        return self._await_after(missing, lambda: look(self.number))
+
+    def _await_after(self, missing: Int32, look: Callable[[], Int32]) -> Boolean:
+        arrived = self.sound & (_await(look, missing, self._link, self.sound) == 0)
         if isinstance(self._link, _MulticastLink):
             multimem.fence()
         return arrived

@@ -68,9 +68,9 @@ def offset_in(
     return words.address_of(mailbox, call.number, source, token, column) - words.address_of(mailbox)
 
 
-def _slots(mailbox: cute.Tensor, call: Call, token: Number, column: Number) -> list[Int64]:
+def _slots(mailbox: cute.Tensor, number: Int32, token: Number, column: Number) -> list[Int64]:
     sources = range(mailbox.shape[1])
-    return [words.address_of(mailbox, call.number, source, token, column) for source in sources]
+    return [words.address_of(mailbox, number, source, token, column) for source in sources]
 
 
 def receive(
@@ -85,19 +85,20 @@ def receive(
 
     `sender` is the rank that writes the first source, for the alarm to name.
     """
-    slots = _slots(mailbox, call, token, column)
-    held = cute.make_rmem_tensor((4, len(slots)), Int32)
+    sources = mailbox.shape[1]
+    held = cute.make_rmem_tensor((4, sources), Int32)
 
-    def look() -> Int32:
+    def look(number: Int32) -> Int32:
         missing: Any = 0
+        slots = _slots(mailbox, number, token, column)
         for source, fragment in enumerate([words.load_volatile(slot) for slot in slots]):
             for index, word in enumerate(fragment):
                 held[index, source] = word
             missing |= choose(is_ready(fragment, sentinel), 0, 1 << source)
         return missing << sender
 
-    arrived = call.await_ranks(look)
-    fragments = [tuple(held[index, source] for index in range(4)) for source in range(len(slots))]
+    arrived = call.await_slots(look)
+    fragments = [tuple(held[index, source] for index in range(4)) for source in range(sources)]
     # One NaN source spoils a sum, and the others then need no instruction.
     fragments[0] = tuple(choose(arrived, word, _NOT_A_NUMBER) for word in fragments[0])
     return fragments, arrived
@@ -107,7 +108,7 @@ def restore(
     mailbox: cute.Tensor, call: Call, token: Number, column: Number, sentinel: Sentinel
 ) -> None:
     """Empties the slots that `receive` has read."""
-    for slot in _slots(mailbox, call, token, column):
+    for slot in _slots(mailbox, call.number, token, column):
         words.store_pinned(slot, [Int32(sentinel.word)] * 4)
 
 

@@ -1,4 +1,4 @@
-"""The context-parallel exchanges, on the epoch protocol."""
+"""The context-parallel exchanges, which send parcels of any bits."""
 
 import math
 from typing import Any, Unpack
@@ -7,11 +7,14 @@ from .._bundle import Bundle
 from .._errors import CallError, listed
 from .._formats.dtypes import find_dtype
 from ._groups import Group, whole_number
+from ._lamport import EMPTY_WORD
 from ._operation import Operation, Options, Poller
 from ._workspace import Region
 
+_SIGNALS, _PARCELS = 1, 2  # the protocols of older bundles, and of today's
 _SLOTS, _FIRST_EPOCH = 2, 1  # Signals start at 0.
-_BLOCK_WORDS, _MERGE_COLUMNS = 512, 512
+_PARCEL_WORDS = 128
+_SIGNALLED_BLOCK_WORDS, _SIGNALLED_BLOCK_COLUMNS = 512, 512
 
 
 class _Exchange(Operation):
@@ -31,17 +34,30 @@ class _Exchange(Operation):
         self._words = heads * width * found.bits // 32
         return {"world": self._group.size, "dtype": found.name}
 
-    def _open_slots(self, **more: Region) -> None:
-        slots = (_SLOTS, self._group.size)
-        payload = Region("i32", (*slots, self.capacity, self._words))
-        regions = {"signals": Region("i32", slots), "payload": payload, **more}
+    def _choose_protocol(self, sender: str) -> None:
+        variants = self._bundle[sender].variants if sender in self._bundle else []
+        older = any(variant.params.get("protocol") == _SIGNALS for variant in variants)
+        self._protocol = _SIGNALS if older else _PARCELS
+
+    def _open_slots(self, parcels: int, **beside_signals: Region) -> None:
+        """`parcels` is how many a token has. A block polls for each."""
+        world, self._blocks = self._group.size, self.capacity * parcels
+        shape = (_SLOTS, world, self.capacity, self._words)
+        if self._protocol == _PARCELS:
+            notes = Region("i32", (_SLOTS, self.capacity, parcels, world, 2), EMPTY_WORD)
+            regions = {"payload": Region("i32", shape, EMPTY_WORD), "notes": notes}
+        else:
+            regions = {"signals": Region("i32", shape[:2]), "payload": Region("i32", shape)}
+            regions |= beside_signals
         self._open(regions, _FIRST_EPOCH, (self._heads, self._width, self._dtype))
-        self._buffers = self._workspace.tensors | {"table": self._workspace.tables["signals"]}
+        first_table, *_ = self._workspace.tables.values()
+        self._buffers = self._workspace.tensors | {"table": first_table}
 
 
 class _Gather(_Exchange):
     def _start(self, kind: str, axes: dict[str, Any]) -> None:
-        self._open_slots()
+        self._choose_protocol(f"{kind}_send")
+        self._open_slots(-(-self._words // _PARCEL_WORDS))
         self._send, self._collect = self._on_transport(
             (f"{kind}_send", axes), (f"{kind}_collect", axes)
         )
@@ -51,8 +67,10 @@ class _Gather(_Exchange):
         self._run([send, self._step(self._collect, out=out, **self._buffers)], out, stream)
 
     def _pollers(self) -> list[Poller]:
+        if self._protocol == _PARCELS:
+            return [Poller(self._collect, self._blocks)]
         rows = self.capacity * self._group.size
-        return [Poller(self._collect, rows * -(-self._words // _BLOCK_WORDS))]
+        return [Poller(self._collect, rows * -(-self._words // _SIGNALLED_BLOCK_WORDS))]
 
 
 class QueryGather(_Gather):
@@ -121,11 +139,14 @@ class AttentionMerge(_Exchange):
     ) -> None:
         super().__init__(bundle, group, capacity, **options)
         axes = self._describe(dtype, heads, "head_dim", head_dim)
+        self._choose_protocol("attention_send")
         self._send = self._kernel("attention_send", **axes)
         self._merge = self._kernel("attention_merge", **axes)
         self._to_base_2 = 1.0 if base_2 else math.log2(math.e)
-        self._blocks = capacity * heads * -(-head_dim // _MERGE_COLUMNS)
-        self._open_slots(levels=Region("f32", (_SLOTS, group.size, capacity, heads)))
+        parcels = heads * -(-head_dim // (2 * _PARCEL_WORDS))
+        self._open_slots(parcels, levels=Region("f32", (_SLOTS, group.size, capacity, heads)))
+        if self._protocol == _SIGNALS:
+            self._blocks = capacity * heads * -(-head_dim // _SIGNALLED_BLOCK_COLUMNS)
         self._on_transport()
 
     def __call__(

@@ -12,7 +12,7 @@ from .._cuda.streams import Turns
 from .._errors import BundleError, CallError
 from .._kernel import Kernel, dispatcher_of
 from ._groups import Group, whole_number
-from ._workspace import PROTOCOL, Region, Workspace
+from ._workspace import Region, Workspace
 
 _TRANSPORTS = ("multicast", "peers")
 
@@ -51,6 +51,8 @@ class Rehearsal:
 class Operation:
     """A subclass finds its kernels, calls `_open`, and gives each call's steps to `_run`."""
 
+    _protocol = 1  # how its kernels use the workspace
+
     def __init__(
         self,
         bundle: Bundle,
@@ -88,11 +90,11 @@ class Operation:
         if name not in self._bundle:
             raise BundleError(f"{self._name}: the bundle has no kernel {name}. {rebuild}.")
         try:
-            kernel = self._bundle[name].select(protocol=PROTOCOL)
+            kernel = self._bundle[name].select(protocol=self._protocol)
         except CallError as error:
             raise BundleError(
-                f"{self._name}: this runtime lays out workspaces for protocol {PROTOCOL}, and the "
-                f"bundle's kernels do not ({error}) {rebuild}."
+                f"{self._name}: this runtime lays out workspaces for protocol {self._protocol}, "
+                f"and the bundle's kernels do not ({error}) {rebuild}."
             ) from None
         if axes.get("transport") == "peers" and not has_axis(kernel, "transport"):
             del axes["transport"]  # A receiver of format 1 has no fence, which suits only peers.
@@ -113,7 +115,8 @@ class Operation:
         self, regions: Mapping[str, Region], first_number: int = 0, settings: object = None
     ) -> None:
         """`settings` are what all ranks must agree on, beside the regions."""
-        workspace = Workspace(self._group, self._name, regions, first_number, settings)
+        layout = repr((self._protocol, self._name, settings, list(regions.items())))
+        workspace = Workspace(self._group, self._name, regions, first_number, layout)
         self._workspace = workspace
         self._link = {
             "state": workspace.state,

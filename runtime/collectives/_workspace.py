@@ -17,7 +17,6 @@ from .._errors import CallError, Error, listed
 from .._formats.dtypes import DTYPES
 from ._groups import ALIGNMENT, Group
 
-PROTOCOL = 1
 _DIGEST_BYTES = 16
 _SHARE_AT, _AGREEMENT_AT = 16, 32  # after the state
 _QUIET = bytes(4 * 16)  # the alarm, with a word for each rank
@@ -54,7 +53,7 @@ class Workspace:
         name: str,
         regions: Mapping[str, Region],
         first_number: int,
-        settings: object,
+        layout: str,
     ) -> None:
         self._group, self._name, self._regions = group, name, regions
         self._first_number, self._offsets = first_number, {}
@@ -74,7 +73,6 @@ class Workspace:
         group._releases.append(lambda: self._call("cuMemFreeHost", host))
         self._missing = (ctypes.c_char * len(_QUIET)).from_address(int(host))
         self.alarm = int(self._call("cuMemHostGetDevicePointer", host, 0))
-        layout = repr((PROTOCOL, name, settings, list(regions.items())))
         self._fingerprint = _digest(layout.encode())
         self.reset()
         if group._ranks_start_together:

@@ -13,15 +13,34 @@ GENERATIONS = 3
 THREADS = 128
 
 
-def launch_for_each_fragment(kernel: Any, tokens: Int32, columns: Int32, stream: CUstream) -> None:
-    blocks = cute.ceil_div(columns, FRAGMENT * THREADS)
-    kernel.launch(grid=(blocks, tokens, 1), block=(THREADS, 1, 1), stream=stream, use_pdl=True)
+def launch_for_each_fragment(
+    kernel: Any,
+    tokens: Int32,
+    columns: Int32,
+    stream: CUstream,
+    threads: int = THREADS,
+    roomy: bool = False,
+) -> None:
+    """Unless a kernel is `roomy`, ptxas saves registers by having fewer loads in flight."""
+    kernel.launch(
+        grid=(cute.ceil_div(columns, FRAGMENT * threads), tokens, 1),
+        block=(threads, 1, 1),
+        min_blocks_per_mp=int(roomy),
+        stream=stream,
+        use_pdl=True,
+    )
 
 
 def own_place(threads: int = THREADS) -> tuple[Int32, Int32]:
     """This thread's token and first column."""
     block, token, _ = cute.arch.block_idx()
     return token, (block * threads + cute.arch.thread_idx()[0]) * FRAGMENT
+
+
+def prefetch(address: Int64) -> Int64:
+    """Safe before the PDL wait, as L2 sees later stores. ptxas then works out the address early."""
+    cute.arch.inline_ptx("prefetch.global.L2 [{$r0}];", read_only_args=[address])
+    return address
 
 
 def read(tensor: cute.Tensor, *index: Any) -> cute.TensorSSA:

@@ -7,13 +7,14 @@ from cuda.bindings.driver import CUstream
 from cutlass import BFloat16, Float32, Int32, const_expr, cute
 
 from builder.device import lamport, pdl, peers, reductions, words
-from builder.device.epochs import Call, Link, reached_by
+from builder.device.epochs import Call, Link, guess_number, reached_by
 from common import (
     FRAGMENT,
     GENERATIONS,
     THREADS,
     launch_for_each_fragment,
     own_place,
+    prefetch,
     read,
     rounded,
     sum_of,
@@ -170,8 +171,10 @@ def norm_kernel(
     reducer = reductions.ClusterReducer(reductions.SUM, cute.arch.grid_dim()[0], THREADS)
     token, column = own_place()
     sender, per_element = sender_of(mailbox, column, ranks), 1 / Float32(out.shape[1])
+    guess = guess_number(link)
+    prefetch(words.address_of(weight, column))
     pdl.wait()
-    call = Call(link)
+    call = Call(link, guess=guess)
     held, gain = fusion.read(token, column), read(weight, column)
     fragments, _ = lamport.receive(mailbox, call, token, column, lamport.HALF, sender)
     pdl.release()

@@ -3,7 +3,7 @@ name: query_send
 entry: gathers.py:Send
 targets: [sm_90a, sm_100f, sm_120f]
 matrix:
-  protocol: [1]
+  protocol: [2]
   world: [2, 4, 8, 16]
   transport: [peers, multicast]
   dtype: [bf16, f16, f8e4m3]
@@ -16,14 +16,15 @@ dims:
   d: {multiple_of: 128 // bits(dtype)}
   capacity: {max: 65535}
   row_words: {multiple_of: 4}
-when: [t <= capacity, 32 * row_words == h * d * bits(dtype)]
+  parcels: {}
+when: [t <= capacity, 32 * row_words == h * d * bits(dtype), parcels == (row_words + 127) // 128]
 args:
   x: {input: dtype, shape: [t, h, d], strides: [_, d, 1]}
   buffers:
     struct: exchange.py:Buffers
     fields:
-      signals: {inout: i32, shape: [2, world]}
       payload: {inout: i32, shape: [2, world, capacity, row_words]}
+      notes:   {inout: i32, shape: [2, capacity, parcels, world, 2]}
       table:   {input: i64, shape: [world + 1]}
   link:
     struct: builder.device.epochs:Link
@@ -39,7 +40,7 @@ name: query_collect
 entry: gathers.py:collect_queries
 targets: [sm_90a, sm_100f, sm_120f]
 matrix:
-  protocol: [1]
+  protocol: [2]
   world: [2, 4, 8, 16]
   transport: [peers, multicast]
   dtype: [bf16, f16, f8e4m3]
@@ -51,14 +52,15 @@ dims:
   d: {multiple_of: 128 // bits(dtype)}
   capacity: {max: 65535}
   row_words: {multiple_of: 4}
-when: [t <= capacity, 32 * row_words * world == h * d * bits(dtype)]
+  parcels: {}
+when: [t <= capacity, 32 * row_words * world == h * d * bits(dtype), parcels == (row_words + 127) // 128]
 args:
   out: {output: dtype, shape: [t, h, d], strides: [_, d, 1]}
   buffers:
     struct: exchange.py:Buffers
     fields:
-      signals: {inout: i32, shape: [2, world]}
       payload: {inout: i32, shape: [2, world, capacity, row_words]}
+      notes:   {inout: i32, shape: [2, capacity, parcels, world, 2]}
       table:   {input: i64, shape: [world + 1]}
   link:
     struct: builder.device.epochs:Link
@@ -75,7 +77,7 @@ name: kv_send
 entry: gathers.py:Send
 targets: [sm_90a, sm_100f, sm_120f]
 matrix:
-  protocol: [1]
+  protocol: [2]
   world: [2, 4, 8, 16]
   transport: [peers, multicast]
   dtype: [bf16, f16, f8e4m3]
@@ -87,14 +89,15 @@ dims:
   d: {multiple_of: 128 // bits(dtype)}
   capacity: {max: 65535}
   row_words: {multiple_of: 4}
-when: [t <= capacity, 32 * row_words == d * bits(dtype)]
+  parcels: {}
+when: [t <= capacity, 32 * row_words == d * bits(dtype), parcels == (row_words + 127) // 128]
 args:
   x: {input: dtype, shape: [t, d], strides: [_, 1], large: true}
   buffers:
     struct: exchange.py:Buffers
     fields:
-      signals: {inout: i32, shape: [2, world]}
       payload: {inout: i32, shape: [2, world, capacity, row_words]}
+      notes:   {inout: i32, shape: [2, capacity, parcels, world, 2]}
       table:   {input: i64, shape: [world + 1]}
   link:
     struct: builder.device.epochs:Link
@@ -110,7 +113,7 @@ name: kv_collect
 entry: gathers.py:collect_rows
 targets: [sm_90a, sm_100f, sm_120f]
 matrix:
-  protocol: [1]
+  protocol: [2]
   world: [2, 4, 8, 16]
   transport: [peers, multicast]
   dtype: [bf16, f16, f8e4m3]
@@ -121,14 +124,15 @@ dims:
   d: {multiple_of: 128 // bits(dtype)}
   capacity: {max: 65535}
   row_words: {multiple_of: 4}
-when: [t <= capacity * world, 32 * row_words == d * bits(dtype)]
+  parcels: {}
+when: [t <= capacity * world, 32 * row_words == d * bits(dtype), parcels == (row_words + 127) // 128]
 args:
   out: {output: dtype, shape: [t, d], strides: [_, 1], large: true}
   buffers:
     struct: exchange.py:Buffers
     fields:
-      signals: {inout: i32, shape: [2, world]}
       payload: {inout: i32, shape: [2, world, capacity, row_words]}
+      notes:   {inout: i32, shape: [2, capacity, parcels, world, 2]}
       table:   {input: i64, shape: [world + 1]}
   link:
     struct: builder.device.epochs:Link
@@ -145,7 +149,7 @@ name: attention_send
 entry: merge.py:send
 targets: [sm_90a, sm_100f, sm_120f]
 matrix:
-  protocol: [1]
+  protocol: [2]
   world: [2, 4, 8, 16]
   dtype: [bf16, f16]
   lse_dtype: [f32, bf16, f16]
@@ -153,17 +157,18 @@ matrix:
 default_build: [sm == 90, world <= 8, dtype == bf16, lse_dtype == f32]
 dims:
   t: {min: 0}
-  h: {}
+  h: {multiple_of: world}
   sequence_count: {}
   lse_pitch: {multiple_of: 1}
   lse_step: {multiple_of: 1}
   d: {multiple_of: 128 // bits(dtype)}
   capacity: {max: 65535}
   row_words: {multiple_of: 4}
-when: [t <= capacity, 2 * row_words == h * d]
+  parcels: {}
+when: [t <= capacity, 2 * row_words * world == h * d, parcels * world == h * ((d + 255) // 256)]
 args:
-  x:   {input: dtype, shape: [t, h * world, d], strides: [_, _, 1]}
-  lse: {input: lse_dtype, shape: [t, h * world], strides: [lse_pitch, lse_step], align: bits(lse_dtype) // 8}
+  x:   {input: dtype, shape: [t, h, d], strides: [_, _, 1]}
+  lse: {input: lse_dtype, shape: [t, h], strides: [lse_pitch, lse_step], align: bits(lse_dtype) // 8}
   sequences:
     if: ragged
     struct: merge.py:Sequences
@@ -171,12 +176,11 @@ args:
       lengths: {input: i32, shape: [sequence_count]}
       starts:  {input: i32, shape: [sequence_count + 1]}
   to_base_2: {scalar: f32}
-  levels:    {inout: f32, shape: [2, world, capacity, h]}
   buffers:
     struct: exchange.py:Buffers
     fields:
-      signals: {inout: i32, shape: [2, world]}
       payload: {inout: i32, shape: [2, world, capacity, row_words]}
+      notes:   {inout: i32, shape: [2, capacity, parcels, world, 2]}
       table:   {input: i64, shape: [world + 1]}
   link:
     struct: builder.device.epochs:Link
@@ -192,7 +196,7 @@ name: attention_merge
 entry: merge.py:merge
 targets: [sm_90a, sm_100f, sm_120f]
 matrix:
-  protocol: [1]
+  protocol: [2]
   world: [2, 4, 8, 16]
   dtype: [bf16, f16]
 default_build: [sm == 90, world <= 8, dtype == bf16]
@@ -202,15 +206,15 @@ dims:
   d: {multiple_of: 128 // bits(dtype)}
   capacity: {max: 65535}
   row_words: {multiple_of: 4}
-when: [t <= capacity, 2 * row_words == h * d]
+  parcels: {}
+when: [t <= capacity, 2 * row_words == h * d, parcels == h * ((d + 255) // 256)]
 args:
   out:    {output: dtype, shape: [t, h, d], strides: [_, _, 1]}
-  levels: {inout: f32, shape: [2, world, capacity, h]}
   buffers:
     struct: exchange.py:Buffers
     fields:
-      signals: {inout: i32, shape: [2, world]}
       payload: {inout: i32, shape: [2, world, capacity, row_words]}
+      notes:   {inout: i32, shape: [2, capacity, parcels, world, 2]}
       table:   {input: i64, shape: [world + 1]}
   link:
     struct: builder.device.epochs:Link

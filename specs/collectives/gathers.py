@@ -1,29 +1,23 @@
 """The gathers of queries and of KV rows, which copy bytes."""
 
-from typing import Any
-
+import cutlass
 from cuda.bindings.driver import CUstream
-from cutlass import Constexpr, Int32, cute
+from cutlass import Boolean, Constexpr, Int32, cute
 
+import exchange
 from builder.device import pdl, peers, words
-from builder.device.epochs import Call, Link, reached_by
-from common import THREADS
-from exchange import Buffers, await_signals, signal
+from builder.device.epochs import Call, Link, guess_number, reached_by
+from builder.device.flow import choose
+from common import prefetch
+from exchange import LANES, WORDS, Buffers, Place
 
-WORDS = 4  # for each thread
 NOT_A_NUMBER = -1  # in every float type
 
 
-def own_word() -> tuple[Int32, Int32]:
-    token, block, _ = cute.arch.block_idx()
-    return token, (block * THREADS + cute.arch.thread_idx()[0]) * WORDS
-
-
-def launch(kernel: Any, tokens: Int32, buffers: Buffers, sources: int, stream: CUstream) -> None:
-    blocks = cute.ceil_div(buffers.payload.shape[3], THREADS * WORDS)
-    kernel.launch(
-        grid=(tokens, blocks, sources), block=(THREADS, 1, 1), stream=stream, use_pdl=True
-    )
+def own_place(buffers: Buffers) -> Place:
+    (token, parcel), width = exchange.own_parcel(), buffers.payload.shape[3]
+    word = (parcel * LANES + cute.arch.lane_idx()) * WORDS
+    return Place(token, parcel, cutlass.min(word, width - WORDS), word < width)
 
 
 class Send:
@@ -32,35 +26,33 @@ class Send:
 
     @cute.jit
     def __call__(self, x: cute.Tensor, buffers: Buffers, link: Link, stream: CUstream) -> None:
-        launch(self.kernel(x, buffers, link), x.shape[0], buffers, 1, stream)
+        exchange.launch(self.kernel(x, buffers, link), x.shape[0], buffers, stream)
 
     @cute.kernel
     def kernel(self, x: cute.Tensor, buffers: Buffers, link: Link) -> None:
-        (token, word), everyone = own_word(), peers.Everyone(buffers.table, self.transport)
+        place, everyone = own_place(buffers), peers.Everyone(buffers.table, self.transport)
+        store, own = everyone.store, prefetch(words.address_of(x, place.token) + 4 * place.word)
         pdl.wait()
         pdl.release()
-        call, store = Call(link, opens=True), everyone.store
-        offset = buffers.offset(buffers.payload, call, token, word)
-        if word < buffers.payload.shape[3]:
-            fragment = words.load_pinned(words.address_of(x, token) + 4 * word)
-            if call.sound:
-                store(offset, fragment)
-        signal(buffers, call, everyone)
+        call, fragment = Call(link, opens=True), words.load_pinned(own)
+        exchange.send(store, buffers, call, place, fragment, Int32(0), Boolean(True))
+        call.announce()
+        everyone.finish()
 
 
 @cute.kernel
 def collect_kernel(out: cute.Tensor, buffers: Buffers, link: Link) -> None:
     """`out` is (source, token), and gives where each row starts."""
-    (token, word), source = own_word(), cute.arch.block_idx()[2]
+    place, guess = own_place(buffers), guess_number(link)
     pdl.wait()
-    call = Call(link)
-    arrived = await_signals(buffers.signals, call)
-    slot = words.address_of(buffers.payload, call.number & 1, source, token, word)
-    if word < buffers.payload.shape[3]:
-        fragment = (Int32(NOT_A_NUMBER),) * WORDS
-        if arrived:
-            fragment = words.load_volatile(slot)
-        words.store_pinned(words.address_of(out, source, token) + 4 * word, fragment)
+    call = Call(link, guess=guess)
+    fragments, _, arrived = exchange.receive(buffers, call, place)
+    if place.inside:
+        for source in cutlass.range_constexpr(len(fragments)):
+            fragment = [choose(arrived, word, NOT_A_NUMBER) for word in fragments[source]]
+            row = words.address_of(out, source, place.token)
+            words.store_pinned(row + 4 * place.word, fragment)
+    exchange.restore(buffers, call, place)
     call.close()
 
 
@@ -68,14 +60,14 @@ def collect(
     out: cute.Tensor, rows: cute.Layout, buffers: Buffers, link: Link, stream: CUstream
 ) -> None:
     kernel = collect_kernel(cute.make_tensor(out.iterator, rows), buffers, link)
-    launch(kernel, rows.shape[1], buffers, rows.shape[0], stream)
+    exchange.launch(kernel, rows.shape[1], buffers, stream)
 
 
 @cute.jit
 def collect_queries(
     out: cute.Tensor, buffers: Buffers, link: Link, transport: Constexpr, stream: CUstream
 ) -> None:
-    world = buffers.signals.shape[1]
+    world = buffers.payload.shape[1]
     tokens, heads, width = out.shape
     rows = cute.make_layout((world, tokens), stride=(heads // world * width, out.stride[0]))
     collect(out, rows, buffers, reached_by(transport, link), stream)
@@ -85,7 +77,7 @@ def collect_queries(
 def collect_rows(
     out: cute.Tensor, buffers: Buffers, link: Link, transport: Constexpr, stream: CUstream
 ) -> None:
-    world, pitch = buffers.signals.shape[1], out.stride[0]
+    world, pitch = buffers.payload.shape[1], out.stride[0]
     tokens = out.shape[0] // world
     rows = cute.make_layout((world, tokens), stride=(tokens * pitch, pitch))
     collect(out, rows, buffers, reached_by(transport, link), stream)

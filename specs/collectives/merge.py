@@ -6,13 +6,14 @@ import cutlass
 from cuda.bindings.driver import CUstream
 from cutlass import Boolean, Float32, Int32, const_expr, cute
 
+import exchange
 from builder.device import pdl, peers, reductions, words
-from builder.device.epochs import Call, Link
-from common import FRAGMENT, write
-from exchange import Buffers, await_signals, signal
+from builder.device.epochs import Call, Link, guess_number
+from builder.device.flow import choose
+from common import FRAGMENT, prefetch, to_one
+from exchange import EMPTY, LANES, Buffers, Place
 
-THREADS = 64  # one fragment each for a head of 512
-SENDERS = 256
+SENDING_WARPS = 8  # of a block
 NO_WEIGHT = float("-inf")
 
 
@@ -35,37 +36,40 @@ def holds_kv(sequences: Sequences, token: Int32) -> Boolean:
     return inside & (sequences.lengths[low] > 0)
 
 
+def own_place(heads: Int32, width: Int32) -> tuple[Place, Int32, Int32]:
+    """With its head and column. No parcel spans two heads, since its remark is the head's level."""
+    (token, parcel), each = exchange.own_parcel(), cute.ceil_div(width, LANES * FRAGMENT)
+    wanted = (parcel % each * LANES + cute.arch.lane_idx()) * FRAGMENT
+    head, column = cutlass.min(parcel // each, heads - 1), cutlass.min(wanted, width - FRAGMENT)
+    return Place(token, parcel, (head * width + column) >> 1, wanted < width), head, column
+
+
 @cute.kernel
 def send_kernel(
     x: cute.Tensor,
     lse: cute.Tensor,
     sequences: Sequences | None,
     to_base_2: Float32,
-    levels: cute.Tensor,
     buffers: Buffers,
     link: Link,
 ) -> None:
-    (token, block, owner), thread = cute.arch.block_idx(), cute.arch.thread_idx()[0]
-    heads, column = levels.shape[3], (block * SENDERS + thread) * FRAGMENT
-    head, in_head = column // x.shape[2], column % x.shape[2]
-    base, everyone = peers.address_at(buffers.table, owner), peers.Everyone(buffers.table, "peers")
+    owner, heads = cute.arch.block_idx()[2], x.shape[1] // buffers.payload.shape[1]
+    place, owners_head, column = own_place(heads, x.shape[2])
+    store, head = to_one(peers.address_at(buffers.table, owner)), owner * heads + owners_head
+    own = prefetch(words.address_of(x, place.token, head, column))
+    prefetch(words.address_of(lse, place.token, head))
     pdl.wait()
     pdl.release()
-    call = Call(link, opens=True)
-    to_payload = base + buffers.offset(buffers.payload, call, token, column // 2)
-    to_level = base + buffers.offset(levels, call, token, head)
-    if head < heads:
-        fragment = words.load_pinned(words.address_of(x, token, owner * heads + head, in_head))
-        level = Float32(lse[token, owner * heads + head])
-        counts = cute.math.abs(level) < float("inf")
-        if const_expr(sequences is not None):
-            counts &= holds_kv(sequences, token)
-        level = level * to_base_2 if counts else Float32(NO_WEIGHT)
-        if call.sound and counts:
-            words.store_volatile(to_payload, fragment)
-        if call.sound and in_head == 0:
-            words.store_volatile(to_level, [level.bitcast(Int32)])
-    signal(buffers, call, everyone)
+    call, fragment = Call(link, opens=True), words.load_pinned(own)
+    level = Float32(lse[place.token, head])
+    counts = cute.math.abs(level) < float("inf")
+    if const_expr(sequences is not None):
+        counts &= holds_kv(sequences, place.token)
+    bits = Float32(cutlass.select_(counts, level * to_base_2, Float32(NO_WEIGHT))).bitcast(Int32)
+    remark = choose(bits == EMPTY, 0, bits)  # -0 as +0
+    if place.parcel < buffers.notes.shape[2]:
+        exchange.send(store, buffers, call, place, fragment, remark, counts)
+    call.announce()
 
 
 @cute.jit
@@ -74,18 +78,15 @@ def send(
     lse: cute.Tensor,
     sequences: Sequences | None,
     to_base_2: Float32,
-    levels: cute.Tensor,
     buffers: Buffers,
     link: Link,
     stream: CUstream,
 ) -> None:
-    blocks = cute.ceil_div(2 * buffers.payload.shape[3], SENDERS * FRAGMENT)
-    send_kernel(x, lse, sequences, to_base_2, levels, buffers, link).launch(
-        grid=(x.shape[0], blocks, levels.shape[1]),
-        block=(SENDERS, 1, 1),
-        stream=stream,
-        use_pdl=True,
+    kernel, owners = (
+        send_kernel(x, lse, sequences, to_base_2, buffers, link),
+        buffers.payload.shape[1],
     )
+    exchange.launch(kernel, x.shape[0], buffers, stream, SENDING_WARPS, owners)
 
 
 def share_of(level: Float32, world: int) -> Float32:
@@ -94,42 +95,30 @@ def share_of(level: Float32, world: int) -> Float32:
     peak = Float32(cutlass.select_(peak == NO_WEIGHT, Float32(0), peak))
     weight = cute.math.exp2(level - peak, approx=True, ftz=True)
     (total,) = reductions.over_warp(reductions.SUM, (weight,), world)
-    return weight / cute.arch.fmax(total, 1.0)  # The peak's own weight is 1, if there is a peak.
+    # The peak's own weight is 1, if there is a peak.
+    return weight * cute.arch.rcp_approx(cute.arch.fmax(total, 1.0))
 
 
 @cute.kernel
-def merge_kernel(out: cute.Tensor, levels: cute.Tensor, buffers: Buffers, link: Link) -> None:
-    (token, head, block), world = cute.arch.block_idx(), levels.shape[1]
-    column = (block * THREADS + cute.arch.thread_idx()[0]) * FRAGMENT
-    word = (head * out.shape[2] + cutlass.min(column, out.shape[2] - FRAGMENT)) // 2
+def merge_kernel(out: cute.Tensor, buffers: Buffers, link: Link) -> None:
+    (place, head, column), guess = own_place(out.shape[1], out.shape[2]), guess_number(link)
+    target = words.address_of(out, place.token, head, column)
     pdl.wait()
-    call = Call(link)
-    arrived, slot = await_signals(buffers.signals, call), call.number & 1
-    lane = cute.arch.lane_idx() % world
-    (level,) = words.load_volatile(words.address_of(levels, slot, lane, token, head), 1)
-    fragments = [
-        words.load_volatile(words.address_of(buffers.payload, slot, source, token, word))
-        for source in range(world)
-    ]
-    share = share_of(level.bitcast(Float32), world)
+    call = Call(link, guess=guess)
+    fragments, level, arrived = exchange.receive(buffers, call, place)
+    exchange.restore(buffers, call, place)
+    share = share_of(level.bitcast(Float32), len(fragments))
     total = cute.full(FRAGMENT, Float32(0) if arrived else Float32(float("nan")), Float32)
-    for source in cutlass.range_constexpr(world):
+    for source in cutlass.range_constexpr(len(fragments)):
         weight = cute.arch.shuffle_sync(share, source)
-        if weight != 0:  # Skipped, not multiplied: nothing was sent, and the slot may hold NaN.
-            total = total + words.to_floats(fragments[source], out.element_type) * weight
-    if column < out.shape[2]:
-        write(total, out, token, head, column)
+        # Left out, and not only multiplied: a part with no weight may hold NaN.
+        kept = [choose(weight != 0, word, 0) for word in fragments[source]]
+        total = total + words.to_floats(kept, out.element_type) * weight
+    if place.inside:
+        words.store_pinned(target, words.from_floats(total, out.element_type))
     call.close()
 
 
 @cute.jit
-def merge(
-    out: cute.Tensor, levels: cute.Tensor, buffers: Buffers, link: Link, stream: CUstream
-) -> None:
-    tokens, heads, width = out.shape
-    merge_kernel(out, levels, buffers, link).launch(
-        grid=(tokens, heads, cute.ceil_div(width, THREADS * FRAGMENT)),
-        block=(THREADS, 1, 1),
-        stream=stream,
-        use_pdl=True,
-    )
+def merge(out: cute.Tensor, buffers: Buffers, link: Link, stream: CUstream) -> None:
+    exchange.launch(merge_kernel(out, buffers, link), out.shape[0], buffers, stream)

@@ -5,7 +5,7 @@ other reduce-scatters the shared part. Where no cluster fits, one large block st
 """
 
 import operator
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from functools import partial
 from typing import NamedTuple
 
@@ -13,15 +13,14 @@ import cutlass
 from cuda.bindings.driver import CUstream
 from cutlass import Float32, Int32, const_expr, cute
 
-from builder.device import lamport, pdl, peers, reductions, words
-from builder.device.epochs import Call, Link, reached_by
-from common import FRAGMENT, own_place, read, rounded, sum_of, to_one, write
+from builder.device import flow, lamport, pdl, peers, reductions, words
+from builder.device.epochs import Call, Link, guess_number, reached_by
+from common import FRAGMENT, own_place, prefetch, read, rounded, sum_of, to_one, write
 
 THREADS = 64  # of a block in a cluster
 # A block that polls must never keep one that sends from starting, so the whole grid is resident.
 CLUSTERS, TOKENS_EACH = 32, 4
 SENDS, POLLS = 1, 2
-SUMS = reductions.Reduction((0.0,) * TOKENS_EACH, lambda a, b: tuple(map(operator.add, a, b)))
 
 
 class Part(NamedTuple):
@@ -80,15 +79,45 @@ class Collect:
             reduce_scatter(shared, routed.x.shape[1], link, steps, threads)
 
 
-@cute.jit
-def send_fragments(
-    send: Callable[..., None], part: Part, call: Call, column: Int32, target: Int32
-) -> None:
-    for token in cutlass.range(cute.arch.block_idx()[1], part.x.shape[0], CLUSTERS, unroll=1):
-        fragment = words.load_pinned(words.address_of(part.x, token, column))
-        offset = lamport.offset_in(part.mailbox, call, call.rank, token, target)
-        if call.sound:
-            send(offset, lamport.without_negative_zeros(fragment))
+class Errand(NamedTuple):
+    """One fragment of each token, which a thread sends."""
+
+    send: Callable[..., None]
+    column: Int32
+    target: Int32  # its column in the mailbox
+
+
+def load(part: Part, errands: Sequence[Errand], token: Int32) -> list[words.Words]:
+    return [words.load_pinned(words.address_of(part.x, token, each.column)) for each in errands]
+
+
+def open_call(
+    part: Part, errands: Sequence[Errand], link: Link, steps: Int32, finish: Callable[[], None]
+) -> Call:
+    """Waits for the kernel before, and sends this block's tokens if that is among the steps."""
+    first, tokens, guess = cute.arch.block_idx()[1], part.x.shape[0], guess_number(link)
+    for errand in errands:
+        prefetch(words.address_of(part.x, first, errand.column))
+    pdl.wait()
+    # Outside any branch, so that the fragments are asked for together with the call's number.
+    call, held = Call(link, opens=True, guess=guess), load(part, errands, first)
+
+    def send(token: Int32, fragments: Sequence[words.Words]) -> None:
+        for errand, fragment in zip(errands, fragments, strict=True):
+            offset = lamport.offset_in(part.mailbox, call, call.rank, token, errand.target)
+            errand.send(offset, lamport.without_negative_zeros(fragment))
+
+    def send_later(turn: Int32) -> None:
+        send(token := first + turn * CLUSTERS, load(part, errands, token))
+
+    def send_all() -> None:
+        send(first, held)
+        flow.repeat(1, cute.ceil_div(tokens - first, CLUSTERS), send_later)
+        finish()
+
+    flow.when(call.sound & (steps & SENDS != 0), send_all)
+    flow.when(steps == SENDS, pdl.release)
+    return call
 
 
 def receive_sum(part: Part, call: Call, token: Int32, column: Int32) -> cute.TensorSSA:
@@ -108,38 +137,43 @@ def reduce_and_norm(
     threads: cutlass.Constexpr,
 ) -> None:
     everyone, (_, column) = peers.Everyone(part.table, transport), own_place(threads)
-    send, finish = everyone.store, everyone.finish
-    pdl.wait()
-    call = Call(link, opens=True)
-    if steps & SENDS != 0:
-        send_fragments(send, part, call, column, column)
-        finish()
+    prefetch(words.address_of(weight, column))
+    call = open_call(part, [Errand(everyone.store, column, column)], link, steps, everyone.finish)
     if steps & POLLS != 0:
-        normalise(part, weight, eps, call, threads)
+        if part.x.shape[0] <= CLUSTERS:
+            normalise(part, weight, eps, call, threads, 1)
+        else:
+            normalise(part, weight, eps, call, threads, TOKENS_EACH)
 
 
-def sum_over(blocks: int, threads: int) -> Callable[..., tuple[Float32, ...]]:
+def sum_over(blocks: int, threads: int, count: int) -> Callable[..., tuple[Float32, ...]]:
+    sums = reductions.Reduction((0.0,) * count, lambda a, b: tuple(map(operator.add, a, b)))
     if blocks == 1:
-        return partial(reductions.over_block, SUMS, threads=threads)
-    return reductions.ClusterReducer(SUMS, blocks, threads).reduce
+        return partial(reductions.over_block, sums, threads=threads)
+    return reductions.ClusterReducer(sums, blocks, threads).reduce
 
 
 @cute.jit
 def normalise(
-    part: Part, weight: cute.Tensor, eps: Float32, call: Call, threads: cutlass.Constexpr
+    part: Part,
+    weight: cute.Tensor,
+    eps: Float32,
+    call: Call,
+    threads: cutlass.Constexpr,
+    turns: cutlass.Constexpr,
 ) -> None:
     (first, column), (tokens, latent) = own_place(threads), part.x.shape
-    gain, held = read(weight, column), cute.make_rmem_tensor((FRAGMENT, TOKENS_EACH), Float32)
-    add_up = sum_over(latent // (FRAGMENT * threads), threads)
+    gain, held = read(weight, column), cute.make_rmem_tensor((FRAGMENT, turns), Float32)
+    add_up = sum_over(latent // (FRAGMENT * threads), threads, turns)
     held.fill(0)
-    for turn in cutlass.range_constexpr(TOKENS_EACH):
-        if first + turn * CLUSTERS < tokens:
+    for turn in cutlass.range_constexpr(turns):
+        if turn == 0 or first + turn * CLUSTERS < tokens:
             held[None, turn] = receive_sum(part, call, first + turn * CLUSTERS, column)
     pdl.release()
-    sums = [held[None, turn].load() for turn in range(TOKENS_EACH)]
+    sums = [held[None, turn].load() for turn in range(turns)]
     squares = add_up(tuple([sum_of(rounded(values * values)) for values in sums]))
-    for turn in cutlass.range_constexpr(TOKENS_EACH):
-        if first + turn * CLUSTERS < tokens:
+    for turn in cutlass.range_constexpr(turns):
+        if turn == 0 or first + turn * CLUSTERS < tokens:
             inverse_rms = cute.math.rsqrt(squares[turn] * (1 / latent) + eps)
             write(sums[turn] * inverse_rms * gain, part.out, first + turn * CLUSTERS, column)
 
@@ -150,13 +184,11 @@ def reduce_scatter(
 ) -> None:
     """The cluster's threads span `covered` columns, so each sends several fragments."""
     (first, own), (tokens, share) = own_place(threads), part.out.shape
-    columns = [own + start for start in range(0, part.x.shape[1], covered)]
-    senders = [to_one(peers.address_at(part.table, column // share)) for column in columns]
-    pdl.wait()
-    call = Call(link, opens=True)
-    if steps & SENDS != 0:
-        for index in cutlass.range_constexpr(len(columns)):
-            send_fragments(senders[index], part, call, columns[index], columns[index] % share)
+    errands = [
+        Errand(to_one(peers.address_at(part.table, column // share)), column, column % share)
+        for column in [own + start for start in range(0, part.x.shape[1], covered)]
+    ]
+    call = open_call(part, errands, link, steps, lambda: None)
     if steps & POLLS != 0 and own < share:
         for token in cutlass.range(first, tokens, CLUSTERS, unroll=1):
             write(receive_sum(part, call, token, own), part.out, token, own)

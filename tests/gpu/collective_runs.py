@@ -6,6 +6,7 @@ import types
 import torch
 
 from runtime import collectives
+from runtime._formats.dtypes import DTYPES
 from runtime.collectives._operation import Rehearsal
 from tests.gpu.collective_cases import OUTPUTS, check_all, for_rank, outputs_of
 from tests.gpu.support import all_patterns
@@ -104,7 +105,7 @@ def run_behind_a_late_writer(probes, operation, case, name, m=2):
 
 def as_words(tensor):
     interface = {"typestr": "<i4", "data": (tensor.address, False), "version": 3}
-    interface["shape"] = (torch.Size(tensor.shape).numel() // 2,)
+    interface["shape"] = (torch.Size(tensor.shape).numel() * DTYPES[tensor.dtype].bits // 32,)
     return torch.as_tensor(types.SimpleNamespace(__cuda_array_interface__=interface), device="cuda")
 
 

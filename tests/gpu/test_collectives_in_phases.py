@@ -104,6 +104,28 @@ def test_every_bf16_pattern_gets_through_the_merge(bundle):
         cases.assert_same_bits(torch.cat(given["out"], 1), cases.contribution(given["x"][1]))
 
 
+@pytest.mark.parametrize("keys", [1, 2, 128])
+@pytest.mark.parametrize("name", ["queries", "kv", "merge"])
+def test_words_that_look_empty_get_through_an_exchange(bundle, name, keys):
+    """They rule out the first `keys` keys of every full parcel. A level of -0 looks empty too."""
+    case = CASES[name]()
+    given = case.arguments(2, 4)
+    for x in given["x"]:
+        words = x.view(torch.int32).view(-1)
+        words.copy_(torch.arange(len(words), device="cuda") % keys - 2**31)
+    if name == "merge":
+        given["lse"][0].fill_(-torch.inf), given["lse"][1].fill_(-0.0)
+    with runs.simulated(bundle, case, 2, 4, timeout=0.1) as operation:
+        operation(**given)
+        torch.cuda.synchronize()
+        operation.check()
+        runs.assert_mailboxes_are_empty(operation)
+    if name == "merge":
+        cases.assert_same_bits(torch.cat(given["out"], 1), cases.contribution(given["x"][1]))
+    else:
+        cases.check_all(case, given)
+
+
 @each_world
 def test_the_tails_sums_are_exact_for_every_bf16_pattern(bundle, world):
     case = cases.Tail()
@@ -134,8 +156,7 @@ def test_the_epoch_wraps(bundle, name, first):
         operation.reset()
         runs.run_with_a_slow_rank(operation, case, [4, 1, 3, 2, 4, 1, 3], slow=1)
         state = operation.ranks[0]._workspace.state
-        words = runs.as_words(runtime.Tensor(state.address, "bf16", (8,)))
-        assert words[0].item() % 2**32 == (first + 7) % 2**32
+        assert runs.as_words(state)[0].item() % 2**32 == (first + 7) % 2**32
 
 
 def test_a_route_past_the_last_row_makes_its_token_nan(bundle):

@@ -136,3 +136,13 @@ def test_every_bf16_pattern_in_every_place_of_a_fragment(kernels, filler):
     assert torch.equal(ready[:, 0], (bits != -0x8000).all(1).int())
     assert torch.equal(ready[:, 1], (bits.view(torch.int32) != -(2**31)).all(1).int())
     assert torch.equal(wide.view(torch.int32), bits.int() << 16)
+
+
+def test_a_grid_signals_to_every_copy_and_can_do_so_again(kernels):
+    copies, state = any_words(2, 1 + 300 * 128), torch.zeros(4, dtype=torch.int32, device="cuda")
+    table = torch.tensor([copies[0].data_ptr(), copies[1].data_ptr(), 0], device="cuda")
+    expected = torch.arange(copies.shape[1], device="cuda")
+    for number in (7, 8):
+        state[0] = expected[0] = number
+        kernels["store_and_signal"].select(transport="peers")(table, state, alarm=0, blocks=300)
+        assert (copies == expected).all()

@@ -16,9 +16,9 @@ from tests.support.commands import ROOT, run_builder
 
 ENDLESS = """
 @cute.jit
-def endless(look, link, sound):
-    while look() != 0:
-        pass
+def endless(look, missing, link, sound):
+    while missing != 0:
+        missing = look()
     return Int32(0)
 epochs._await = endless
 """
@@ -26,7 +26,7 @@ PATCHES = {
     "no_cleaning": "lamport.restore = lambda *arguments: None",
     "no_zero_removal": "lamport.without_negative_zeros = tuple",
     "no_pdl_wait": "pdl.wait = lambda: None",
-    "no_polling": "epochs._await = lambda look, link, sound: look() * 0",
+    "no_polling": "epochs._await = lambda look, missing, link, sound: missing * 0",
     "no_deadline": ENDLESS,
 }
 

@@ -122,7 +122,7 @@ def test_the_blackwell_functions_emit_their_instructions(tmp_path, name, instruc
 
 
 def test_every_test_kernel_of_the_library_builds(build_once):
-    assert len(runtime.load(build_once("device", ROOT / "tests/kernels/device"))) == 11
+    assert len(runtime.load(build_once("device", ROOT / "tests/kernels/device"))) == 12
 
 
 def test_softmax_exponentiates_a_kept_chunk_once(tmp_path):
@@ -153,10 +153,14 @@ def test_multicast_variants_use_multimem(tmp_path, name, target):
     settings = ["world=8", "transport=multicast", *SENDERS[name]]
     texts = ptx_of(tmp_path, "specs/collectives", name, target, *settings)
     assert texts and all("multimem.st.relaxed.sys.global.v4.f32" in ptx for ptx in texts)
-    assert all(("multimem.st.release.sys" in ptx) == name.endswith("_send") for ptx in texts)
-    for ptx in texts:
-        after_the_data = ptx[ptx.rindex("multimem.st.relaxed") :]
-        assert ALIAS_FENCE in after_the_data.partition("multimem.st.release")[0]
+    assert all(ALIAS_FENCE in ptx[ptx.rindex("multimem.st.relaxed") :] for ptx in texts)
+
+
+def test_a_signal_by_multicast_is_fenced_from_its_data(tmp_path):
+    name, setting = "store_and_signal", "transport=multicast"
+    (ptx,) = ptx_of(tmp_path, "tests/kernels/device", name, "sm_90a", setting)
+    data, signal = ptx.rindex("multimem.st.relaxed"), ptx.index("multimem.st.release.sys")
+    assert ALIAS_FENCE in ptx[data:signal]
 
 
 RECEIVERS = {

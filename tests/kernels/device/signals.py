@@ -1,9 +1,10 @@
 """Kernels for the primitives that the collectives are made of."""
 
 import cutlass
-from cutlass import BFloat16, Int32, const_expr, cute
+from cutlass import BFloat16, Int32, Int64, const_expr, cute
 
-from builder.device import cluster, lamport, multimem, words
+from builder.device import cluster, lamport, multimem, peers, words
+from builder.device.epochs import Call
 
 THREADS = 128
 
@@ -65,3 +66,17 @@ def rotate_words(src, dst, stream):
     """Each lane takes the next lane's words, and hands them to the next block."""
     shape = (src.shape[0], 1, 1)
     rotate_kernel(src, dst).launch(grid=shape, block=THREADS, cluster=shape, stream=stream)
+
+
+@cute.kernel
+def signal_kernel(table, link, transport: cutlass.Constexpr):
+    call, everyone = Call(link, opens=True), peers.Everyone(table, transport)
+    place = 1 + cute.arch.block_idx()[0] * THREADS + cute.arch.thread_idx()[0]
+    everyone.store(4 * Int64(place), [place])
+    call.when_grid_has_stored(lambda: everyone.store_release(Int64(0), call.number))
+
+
+@cute.jit
+def store_and_signal(table, link, blocks: Int32, transport: cutlass.Constexpr, stream):
+    """Each word of every copy gets its index, and then the first gets the call's number."""
+    signal_kernel(table, link, transport).launch(grid=blocks, block=THREADS, stream=stream)

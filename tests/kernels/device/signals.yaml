@@ -30,3 +30,20 @@ args:
   src: {input: i32, shape: [5, 128, count], align: 16}
   dst: {output: i32, shape: [5, 128, count], align: 16}
   stream: stream
+---
+name: store_and_signal
+entry: signals.py:store_and_signal
+targets: sm_90a
+matrix: {transport: [peers, multicast]}
+args:
+  table: {input: i64, shape: [3]}
+  link:
+    struct: builder.device.epochs:Link
+    fields:
+      state:   {inout: i32, shape: [4], align: 16}
+      alarm:   {pointer: i32, nullable: true}
+      timeout: {scalar: i64, default: 0}
+      rank:    {scalar: i32, default: 0}
+  blocks: {scalar: i32, min: 1}
+  transport: {const: transport}
+  stream: stream

@@ -8,7 +8,7 @@ import pytest
 import yaml
 
 from runtime import collectives
-from tests.support.commands import ROOT, run_builder, run_script
+from tests.support.commands import ROOT, run_builder, run_script, write_files
 from tests.support.simulated_gpu import compile_simulator
 
 PRELUDE = """
@@ -328,6 +328,45 @@ def test_receivers_with_no_transport_axis_still_serve_peers(run, tmp_path):
         assert op.transport == "peers" and len(launched()) == 2
         with refused("transport.*Build it from the specs", runtime.BundleError):
             gather(transport="multicast")
+    """
+    run(script, tmp_path / "old")
+
+
+SIGNALLED = """
+from cutlass import cute
+
+@cute.kernel
+def kernel(signals):
+    signals[0, 0] = 0
+
+@cute.jit
+def host(signals, stream, x=None, out=None, payload=None, table=None, link=None):
+    kernel(signals).launch(grid=1, block=32, stream=stream)
+"""
+
+
+def test_an_exchange_of_protocol_1_gets_the_workspace_that_it_expects(run, tmp_path):
+    """It has signals in place of notes, and its table locates those."""
+    specs = yaml.safe_load_all((ROOT / "specs/collectives/exchange.yaml").read_text())
+    older = [spec for spec in specs if spec["name"].startswith("kv_")]
+    for spec in older:
+        spec |= {"entry": "kernel.py:host", "targets": "sm_90a"}
+        spec["matrix"] |= {"protocol": [1], "world": [4], "transport": ["peers"]}
+        spec.pop("init", None)
+        del spec["dims"]["parcels"], spec["when"][-1]
+        fields = spec["args"].pop("buffers")["fields"]
+        del fields["notes"]
+        spec["args"] |= fields | {"signals": {"inout": "i32", "shape": [2, "world"]}}
+        spec["args"].pop("transport", None)
+    write_files(tmp_path, {"kernel.py": SIGNALLED, "spec.yaml": yaml.safe_dump_all(older)})
+    run_builder("build", tmp_path / "spec.yaml", "--out", tmp_path / "old")
+    script = """
+        gather = group.create(KVGather, bundle, width=64, capacity=2)
+        gather(raw("bf16", 2, 64), raw("bf16", 8, 64), stream=stream)
+        assert len(launched()) == 8
+        signals, table = map(gather.ranks[0]._buffers.get, ["signals", "table"])
+        assert gpu.view(table.address, 1, ctypes.c_int64)[0] == signals.address
+        assert not any(gpu.view(signals.address, 8, ctypes.c_int))
     """
     run(script, tmp_path / "old")
 

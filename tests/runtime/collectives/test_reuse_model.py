@@ -32,7 +32,7 @@ def lamport(world, calls, generations=GENERATIONS, cleans=0):
 
 
 def epochs(world, calls, slots=_SLOTS, signal_first=False, period=4):
-    """Epochs wrap at `period`, which stands for 2**32."""
+    """The exchanges of protocol 1. Epochs wrap at `period`, which stands for 2**32."""
 
     def program(rank):
         for call in range(1, calls + 1):
@@ -80,6 +80,11 @@ ONE_SHOT, TWO_SHOTS, TAIL = ["wholes"], ["shares", "sums"], ["routed and shared"
 ALONE = [(["columns"], 1)] * 5
 
 
+def parcels(world, sizes):
+    """A note and its payload are each awaited and emptied as a mailbox is, but sent together."""
+    return lamport(world, [(["parcels"], 2 * size) for size in sizes], _SLOTS)
+
+
 @pytest.mark.parametrize("world", [2, 3])
 @pytest.mark.parametrize("boxes", [ONE_SHOT, TWO_SHOTS, TAIL])
 def test_three_generations_are_safe(world, boxes):
@@ -91,12 +96,20 @@ def test_any_mix_of_one_and_two_shots_and_of_sizes_is_safe():
         assert explore(lamport(2, calls)) is None
 
 
+def test_two_slots_are_safe_for_parcels_of_any_sizes():
+    assert explore(parcels(3, [1] * 4)) is None
+    for sizes in itertools.product([1, 2], repeat=4):
+        assert explore(parcels(2, sizes)) is None
+
+
 @pytest.mark.parametrize("world", [2, 3])
 def test_two_slots_are_safe_across_the_epochs_wrap(world):
     assert explore(epochs(world, 7)) is None
 
 
-@pytest.mark.parametrize("programs", [lamport(2, ALONE), lamport(2, [(TAIL, 1)] * 5), epochs(2, 7)])
+@pytest.mark.parametrize(
+    "programs", [lamport(2, ALONE), lamport(2, [(TAIL, 1)] * 5), parcels(2, [1] * 5), epochs(2, 7)]
+)
 def test_a_rank_that_gives_up_must_send_no_more(programs):
     assert explore(programs, on_deadline="stops") is None
     assert explore(programs, on_deadline="goes on") == "wrong data"

@@ -4,7 +4,7 @@ from cuda.bindings.driver import CUstream
 from cutlass import Float32, Int32, Int64, cute
 
 from builder.device import pdl
-from builder.device.rows import EXPONENTIALS, Row, RowPlan
+from builder.device.rows import EXPONENTIALS, Row, RowPlan, each_row
 
 
 def store_if_given(tensor: cute.Tensor | None, index: Int32, value: Float32) -> None:
@@ -16,7 +16,7 @@ class CrossEntropy:
     def __init__(self, form: str, wide_block: tuple[int, int, int] | None = None) -> None:
         # Half the threads have twice the vectors each, so a block reads enough to pay its launch.
         threads = 128 if form == "narrow" else 256
-        self.plan = RowPlan(form, threads, rewrites=False, wide_block=wide_block)
+        self.plan = RowPlan(form, threads, rewrites=False, wide_block=wide_block, turns=4)
 
     @cute.jit
     def __call__(
@@ -41,16 +41,18 @@ class CrossEntropy:
         lse: cute.Tensor | None,
         ignore_index: Int64,
     ) -> None:
-        row = Row(self.plan, logits, EXPONENTIALS)
-        index, label = row.index, Int64(0)
-        pdl.wait()
-        if row.is_leader:  # Asked for now, it arrives with the row.
-            label = labels[index]
-        peak, total = row.reduce()
-        if row.is_leader:
-            picked = Float32(float("nan"))
-            if label >= 0 and label < logits.shape[1]:
-                picked = Float32(logits[index, label])
-            log_total = cute.math.log(total)
-            loss[index] = Float32(0) if label == ignore_index else peak - picked + log_total
-            store_if_given(lse, index, peak + log_total)
+        def work(row: Row) -> None:
+            index, elements, label = row.index, row.elements, Int64(0)
+            pdl.wait()
+            if row.is_leader:  # Asked for now, it arrives with the row.
+                label = labels[index]
+            peak, total = row.reduce()
+            if row.is_leader:
+                picked = Float32(float("nan"))
+                if label >= 0 and label < logits.shape[1]:
+                    picked = Float32(elements[Int32(label)])
+                log_total = cute.math.log(total)
+                loss[index] = Float32(0) if label == ignore_index else peak - picked + log_total
+                store_if_given(lse, index, peak + log_total)
+
+        each_row(work, self.plan, logits, EXPONENTIALS)

@@ -5,7 +5,7 @@ from functools import partial
 from cuda.bindings.driver import CUstream
 from cutlass import Float32, cute
 
-from builder.device.rows import MEAN_AND_SPREAD, Row, RowPlan
+from builder.device.rows import MEAN_AND_SPREAD, Row, RowPlan, each_row
 
 
 def normalise(
@@ -23,7 +23,7 @@ class LayerNorm:
     def __init__(
         self, early_weight: bool, form: str, wide_block: tuple[int, int, int] | None
     ) -> None:
-        self.plan = RowPlan(form, wide_block=wide_block)
+        self.plan = RowPlan(form, wide_block=wide_block, turns=4)
         self.early_weight = early_weight
 
     @cute.jit
@@ -39,7 +39,7 @@ class LayerNorm:
         stream: CUstream,
     ) -> None:
         self.kernel(x, weight, out, bias, residual, residual_out, eps).launch(
-            **self.plan.launch_options(x, weight, bias), stream=stream
+            **self.plan.launch_options(x, weight, bias, residual=residual), stream=stream
         )
 
     @cute.kernel
@@ -53,7 +53,9 @@ class LayerNorm:
         residual_out: cute.Tensor | None,
         eps: Float32,
     ) -> None:
-        row = Row(self.plan, x, MEAN_AND_SPREAD, weight, bias)
-        per_element = 1 / Float32(x.shape[1])
-        _, mean, spread = row.reduce(residual, residual_out, self.early_weight)
-        row.rewrite(out, partial(normalise, mean, cute.math.rsqrt(spread * per_element + eps)))
+        def work(row: Row) -> None:
+            per_element = 1 / Float32(x.shape[1])
+            _, mean, spread = row.reduce(residual, residual_out, self.early_weight)
+            row.rewrite(out, partial(normalise, mean, cute.math.rsqrt(spread * per_element + eps)))
+
+        each_row(work, self.plan, x, MEAN_AND_SPREAD, weight, bias)

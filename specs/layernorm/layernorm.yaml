@@ -14,25 +14,33 @@ matrix:
 defaults:
   early_weight: false
 tune:
-  form: [narrow, wide, unaligned, one_block]   # the first that takes a call is the fastest
+  # The first that takes a call is the fastest.
+  form: [packed, narrow, wide, odd, unaligned, one_block]
 where:
   - weight_dtype == dtype or (weight_dtype == f32 and hidden == 0)
   - form != 'one_block' or sm >= 90   # before that, no form has a cluster
+  - form != 'packed' or sm >= 90      # for the copy engine
   - hidden == 0 or form == ('narrow' if hidden <= narrow_limit else 'wide')
   - not early_weight or hidden == 0 or form == 'narrow'
   - hidden <= wide_limit
 default_build:
   - hidden == 0
   - not early_weight or sm == 90
-  - form != 'unaligned' or sm < 100   # one_block takes its rows
+  # Later forms take the rows of those that are left out.
+  - form not in ['packed', 'odd'] or (sm == 90 and weight_dtype == dtype and not early_weight)
+  - form != 'unaligned' or (sm < 100 and not early_weight)
   - weight_dtype == dtype or (sm == 90 and form == 'narrow' and not early_weight)
 let:
   unit: 128 // bits(dtype) if form in ['narrow', 'wide'] else 1
+  bytes: 16 if form == 'packed' else unit * bits(dtype) // 8
   narrow_limit: 2**17 // bits(dtype)
   like_h100: 90 <= sm < 120   # in its clusters and shared memory
   # What a cluster holds.
   wide_limit: 2**30 if sm < 90 else (2**24 if like_h100 else 2**22) // bits(dtype)
-  bytes: unit * bits(dtype) // 8
+  # Two shifted columns take many registers, so this `odd` form is slower than the others'.
+  widest: >-
+    (255 if dtype == f32 else 1023) if form == 'packed' else narrow_limit if form == 'narrow'
+    else narrow_limit // 2 if form == 'odd' else wide_limit if form == 'wide' else 2**30
 init:
   early_weight: early_weight
   form: form
@@ -40,20 +48,22 @@ init:
   wide_block: >-
     null if not like_h100
     else [256, 2, 1] if hidden == 2**18 and dtype == f32
-    else null if fused or dtype == f32 or hidden < 2**16
+    else [256, 2, 3] if hidden == 0 and form == 'wide' and dtype == f32 and not fused
+    else [128, 2, 4] if form == 'unaligned' and dtype != f32
+    else null if fused or dtype == f32 or hidden < (2**15 if dtype == f16 else 2**16)
     else [512, 2, 1] if hidden == 2**18 else [128, 4, 2]
 dims:
   m: {leading: true, max: 2**31 - 1024}
   n:
     multiple_of: unit
-    max: narrow_limit if form == 'narrow' else wide_limit if form == 'wide' else 2**30
+    max: widest
   x_pitch: &pitch {multiple_of: unit}
   out_pitch: *pitch
   residual_pitch: *pitch
   residual_out_pitch: *pitch
 x-rows: &rows {shape: [m, &width hidden if hidden else n], align: bytes, large: true}
 x-column: &column {input: weight_dtype, shape: [*width], align: "max(bytes, bits(weight_dtype) // 8)"}
-# In every form an element has one thread, which reads it before it writes there.
+# In every form an element is read before anything is written in its place.
 args:
   x:            {input: dtype, strides: [x_pitch, 1], <<: *rows}
   weight:       *column
@@ -63,3 +73,8 @@ args:
   residual_out: {output: dtype, strides: [residual_out_pitch, 1], <<: *rows, if: fused, in_place: *inputs}
   eps:          {scalar: f32, default: 1e-5, min: 0}
   stream:       stream
+when:
+  - form != 'packed' or x_pitch == out_pitch == n
+  - form != 'packed' or not fused or residual_pitch == residual_out_pitch == n
+  # Other forms are faster for fewer rows, and for those that fill their lanes.
+  - form != 'packed' or (m >= 16384 and n * bits(dtype) % 2048 != 0 and (n < 256 or n % 2 == 0))

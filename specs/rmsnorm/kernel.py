@@ -3,7 +3,7 @@
 from cuda.bindings.driver import CUstream
 from cutlass import Float32, cute
 
-from builder.device.rows import SQUARES, Row, RowPlan, as_rows
+from builder.device.rows import SQUARES, Row, RowPlan, as_rows, each_row
 
 
 class RMSNorm:
@@ -14,7 +14,7 @@ class RMSNorm:
         form: str,
         wide_block: tuple[int, int, int] | None = None,
     ) -> None:
-        self.plan = RowPlan(form, threads, wide_block=wide_block)
+        self.plan = RowPlan(form, threads, wide_block=wide_block, turns=4)
         self.early_weight = early_weight
 
     @cute.jit
@@ -30,7 +30,7 @@ class RMSNorm:
     ) -> None:
         x, out = as_rows(x), as_rows(out)
         self.kernel(x, weight, out, residual, residual_out, eps).launch(
-            **self.plan.launch_options(x, weight), stream=stream
+            **self.plan.launch_options(x, weight, residual=residual), stream=stream
         )
 
     @cute.kernel
@@ -43,8 +43,10 @@ class RMSNorm:
         residual_out: cute.Tensor | None,
         eps: Float32,
     ) -> None:
-        row = Row(self.plan, x, SQUARES, weight)
-        per_element = 1 / Float32(x.shape[1])
-        (squares,) = row.reduce(residual, residual_out, self.early_weight)
-        inverse_rms = cute.math.rsqrt(squares * per_element + eps)
-        row.rewrite(out, lambda values, scale: values * inverse_rms * scale)
+        def work(row: Row) -> None:
+            per_element = 1 / Float32(x.shape[1])
+            (squares,) = row.reduce(residual, residual_out, self.early_weight)
+            inverse_rms = cute.math.rsqrt(squares * per_element + eps)
+            row.rewrite(out, lambda values, scale: values * inverse_rms * scale)
+
+        each_row(work, self.plan, x, SQUARES, weight)

@@ -2,22 +2,42 @@
 
 import torch
 
-from tests.gpu.support import DTYPES, Guarded, assert_within, poisoned, random
+from tests.gpu.support import DTYPES, GUARD, assert_within, poisoned, random
 
 NAMES = ["rmsnorm", "layernorm", "softmax", "cross_entropy"]
 EPS = 1e-2
+MANY = 16_387  # rows: enough for the packed form, with a last block that is not full
 # For each form: one chunk and several, and one block and a cluster.
 FEW_WIDTHS = {"narrow": [24, 1032], "wide": [1032, 40_008, 300_008]}
+FEW_WIDTHS |= {"packed": [5, 60, 255], "odd": [5, 255, 2047]}
 FEW_WIDTHS |= dict.fromkeys(("unaligned", "one_block"), (255, 40_001))
 
 
-def check_norm(kernel, params, x, out, total):
+class Placed:
+    """A poisoned matrix, `offset` elements past an aligned address in a larger poisoned buffer."""
+
+    def __init__(self, rows, width, dtype, offset=0, gap=0):
+        self._whole = poisoned(rows * (width + gap) + offset + 2 * GUARD, dtype=dtype)
+        self.view = self._whole[GUARD + offset : -GUARD].view(rows, -1)[:, :width]
+
+    def assert_intact(self):
+        written = (~self._whole.isnan()).sum()
+        assert written == (~self.view.isnan()).sum(), "a write went outside the output"
+
+
+def placed_random(rows, width, dtype, offset=0, gap=0):
+    return Placed(rows, width, dtype, offset, gap).view.copy_(random(rows, width, dtype=dtype))
+
+
+def check_norm(kernel, params, x, out, total, residual=None, column_offset=0):
     width, dtype = x.shape[-1], x.dtype
-    weight, given = random(width, dtype=DTYPES.get(params.get("weight_dtype"), dtype)), {}
+    column = 1, width, DTYPES.get(params.get("weight_dtype"), dtype), column_offset
+    weight, given = placed_random(*column)[0], {}
     if params.get("biased"):
-        given["bias"] = random(width, dtype=weight.dtype)
+        given["bias"] = placed_random(*column)[0]
     if params["fused"]:
-        given |= {"residual": random(*x.shape, dtype=dtype), "residual_out": total}
+        residual = random(*x.shape, dtype=dtype) if residual is None else residual
+        given |= {"residual": residual, "residual_out": total}
     exact = (x.double() + given["residual"].double()).to(dtype) if params["fused"] else x.clone()
     kernel(x, weight, out, eps=EPS, **given)
     assert not params["fused"] or torch.equal(total, exact)
@@ -59,9 +79,9 @@ def check(kernel, params, x, out, total):
     checks.get(kernel.name, check_norm)(kernel, params, x, out, total)
 
 
-def check_guarded(kernel, params, rows, width, prepare=lambda x: x):
-    dtype = DTYPES[params["dtype"]]
-    x, out, total = (Guarded(rows, width, dtype) for _ in range(3))
+def check_guarded(kernel, params, rows, width, prepare=lambda x: x, gap=2 * GUARD):
+    gap = 0 if params.get("form") == "packed" else gap
+    x, out, total = (Placed(rows, width, DTYPES[params["dtype"]], gap=gap) for _ in range(3))
     x.view.copy_(prepare(2 * random(rows, width, dtype=torch.float32) + 0.5))
     check(kernel, params, x.view, out.view, total.view)
     out.assert_intact()
@@ -72,5 +92,15 @@ def widths_for(params, general):
     """The variant's own width, or those of `general` that its form is made for."""
     if fixed := params.get("hidden", params.get("width")):
         return [fixed]
-    most_bytes = {"narrow": 1 << 14, "wide": 1 << 21}.get(params["form"], 1 << 30)
-    return [width for width in general if width * DTYPES[params["dtype"]].itemsize <= most_bytes]
+    size, odd_bytes = DTYPES[params["dtype"]].itemsize, 1 << (13 if "biased" in params else 14)
+    most = {"packed": 255 * size, "narrow": 1 << 14, "odd": odd_bytes, "wide": 1 << 21}
+    return [width for width in general if width * size <= most.get(params["form"], 1 << 30)]
+
+
+def counts_for(params, general):
+    """`general`, unless the variant takes only other numbers of rows."""
+    if params["form"] == "packed":
+        return [MANY]
+    if params.get("few_rows"):
+        return [8] if params["dtype"] == "f32" else [3, 16]
+    return general

@@ -39,16 +39,18 @@ def test_every_variant_of_the_row_kernels(shipped_bundle, name):
     for params, kernel in variants_of(runtime.load(shipped_bundle)[name], dtype="bf16"):
         if params.get("heads"):  # test_short_forms.py has these in place.
             continue
+        count = rows.counts_for(params, [5])[0]
         for width in rows.widths_for(params, rows.FEW_WIDTHS[params["form"]]):
-            inputs, outputs, uses = {"x": random(5, width)}, ["out"], [{"out": "x"}]
+            inputs, outputs, uses = {"x": random(count, width)}, ["out"], [{"out": "x"}]
             if name != "softmax":
                 inputs["weight"] = random(width, dtype=DTYPES[params["weight_dtype"]])
             if params.get("biased"):
                 inputs["bias"] = random(width, dtype=inputs["weight"].dtype)
             if params.get("fused"):
-                inputs["residual"] = random(5, width)
+                inputs["residual"] = random(count, width)
                 outputs, uses = ["out", "residual_out"], WITH_A_RESIDUAL
-            assert_same_in_place(kernel, inputs, {key: poisoned(5, width) for key in outputs}, uses)
+            apart = {key: poisoned(count, width) for key in outputs}
+            assert_same_in_place(kernel, inputs, apart, uses)
 
 
 def test_tile_copy(shipped_bundle):

@@ -27,7 +27,7 @@ def test_rows_up_to_the_widest(capped, name):
     for dtype, extras in itertools.product(DTYPES, (False, True)):
         params = {"dtype": dtype, "fused": extras, "with_lse": extras}
         params["biased"] = extras and name == "layernorm"
-        for width in (1000, 32_000, 50_257, 151_936, WIDEST_BYTES // DTYPES[dtype].itemsize):
+        for width in (1000, 1001, 32_000, 50_257, 151_936, WIDEST_BYTES // DTYPES[dtype].itemsize):
             rows.check_guarded(capped[name], params, 3, width)
         rows.check_guarded(capped[name], params, 131, 100_000)
 

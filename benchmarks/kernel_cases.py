@@ -1,4 +1,4 @@
-"""What benchmarks/kernels.py measures: each shipped kernel and its peers, on the same tensors."""
+"""What the row benchmarks measure: each row kernel and its peers, on the same tensors."""
 
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
@@ -9,7 +9,7 @@ import torch
 from torch.nn import functional
 
 import runtime
-from benchmarks.gpu_timing import ROUNDS, microseconds
+from benchmarks.gpu_timing import microseconds
 
 OURS, GENERAL, NO_PDL = "Cubinet", "general variant", "without PDL"
 DTYPES = {"bf16": torch.bfloat16, "f16": torch.float16, "f32": torch.float32}
@@ -19,39 +19,6 @@ ROW_KERNELS = [
 ]
 LARGE_BYTES = 256 << 20
 DECODE_ROWS, DECODE_CALLS = range(1, 65), 16
-GEMM_ROUNDS = 201  # With nine, a large GEMM's speed differs by up to a fifth between runs.
-SQUARE_GEMMS = [(size, size, size) for size in (2048, 4096, 8192)]
-SKINNY_GEMMS = [(m, 896, 3584) for m in (1, 2, 4, 8, 16, 64, 128)]
-SKINNY_GEMMS += [(m, n, 4096) for n in (4096, 14336) for m in (16, 64, 128)]
-SKINNY_GEMMS += [(16, 256, 7168), (16, 64, 16384), (16, 128, 65536)]
-GROUPED_GEMMS = [  # groups, M, N, K
-    *((8, 16384, 4096, 4096), (8, 4096, 14336, 4096), (32, 4096, 4096, 7168)),
-    *((64, 32768, 2048, 2048), (128, 32768, 1536, 2048), (128, 32768, 2048, 768)),
-    *((128, 512, 1536, 2048), (128, 32, 1536, 2048)),
-]
-LAYER_ROWS = (1, 16, 48, 64, 96, 128, 192, 256, 384, 512, 1000, 2048, 4096)
-LAYERS = {  # N and K, from the models' public configurations; "/8" is one of eight ranks
-    "Llama-3.1-8B qkv": (6144, 4096),
-    "Llama-3.1-8B o": (4096, 4096),
-    "Llama-3.1-8B gate and up": (28672, 4096),
-    "Llama-3.1-8B down": (4096, 14336),
-    "Llama-3.1-70B/8 qkv": (1280, 8192),
-    "Llama-3.1-70B/8 o": (8192, 1024),
-    "Llama-3.1-70B/8 gate and up": (7168, 8192),
-    "Llama-3.1-70B/8 down": (8192, 3584),
-    "Qwen2.5-7B qkv": (4608, 3584),
-    "Qwen2.5-7B o": (3584, 3584),
-    "Qwen3-8B gate and up": (24576, 4096),
-    "Qwen3-8B down": (4096, 12288),
-    "DeepSeek-V3 router": (256, 7168),
-    "DeepSeek-V3 q and kv down": (2112, 7168),
-    "DeepSeek-V3/8 q up": (3072, 1536),
-    "DeepSeek-V3/8 o": (7168, 2048),
-    "gpt-oss-120b qkv": (5120, 2880),
-    "gpt-oss-120b o": (2880, 4096),
-    "gpt-oss-120b/8 qkv": (640, 2880),
-    "gpt-oss-120b/8 o": (2880, 512),
-}
 
 Call = Callable[..., object]
 
@@ -80,7 +47,6 @@ def _agreed_and_timed(
     calls: dict[str, Call],
     sets: list[dict[str, Any]],
     unchecked: dict[str, Call] | None = None,
-    rounds: int = ROUNDS,
 ) -> dict[str, float]:
     """Each of `calls` writes its result to the arguments' output, or returns it.
 
@@ -105,7 +71,7 @@ def _agreed_and_timed(
             call(**arguments)
 
     cases = {name: partial(each, call) for name, call in (calls | (unchecked or {})).items()}
-    return microseconds(cases, len(sets), rounds)
+    return microseconds(cases, len(sets))
 
 
 def _row_arguments(kernel: str, dtype: Any, m: int, n: int) -> dict[str, Any]:
@@ -144,13 +110,21 @@ def _row_calls(ours: runtime.Bundle, quack: runtime.Bundle, name: str) -> dict[s
     }
 
 
-def _beside_a_copy(calls: dict[str, Call], kernel: str, dtype: str, n: int) -> Result:
+def large_arguments(kernel: str, dtype: str, n: int) -> dict[str, Any]:
+    return _row_arguments(kernel, DTYPES[dtype], _large_count(dtype, n), n)
+
+
+def _large_count(dtype: str, n: int) -> int:
+    return int(-(-LARGE_BYTES // (n * DTYPES[dtype].itemsize)))
+
+
+def beside_a_copy(calls: dict[str, Call], kernel: str, dtype: str, n: int) -> Result:
     """Adds the time in which a device copy of 256 MiB would move as many bytes."""
-    m, source = -(-LARGE_BYTES // (n * DTYPES[dtype].itemsize)), _random(LARGE_BYTES // 2)
-    arguments, target = _row_arguments(kernel, DTYPES[dtype], m, n), torch.empty_like(source)
+    arguments, source = large_arguments(kernel, dtype, n), _random(LARGE_BYTES // 2)
+    target = torch.empty_like(source)
     times = _agreed_and_timed(calls, [arguments], {"copy": lambda **_: target.copy_(source)})
     times["copy"] *= sum(tensor.nbytes for tensor in arguments.values()) / (2 * LARGE_BYTES)
-    return Result(kernel, dtype, (m, n), times)
+    return Result(kernel, dtype, (_large_count(dtype, n), n), times)
 
 
 def _listed_rows(quack: runtime.Bundle) -> Iterator[tuple[str, str, int]]:
@@ -163,15 +137,7 @@ def _listed_rows(quack: runtime.Bundle) -> Iterator[tuple[str, str, int]]:
 
 def large_rows(ours: runtime.Bundle, quack: runtime.Bundle) -> Iterator[Result]:
     for kernel, dtype, n in _listed_rows(quack):
-        yield _beside_a_copy(_row_calls(ours, quack, kernel.split()[0]), kernel, dtype, n)
-
-
-def unlisted_rows(ours: runtime.Bundle) -> Iterator[Result]:
-    """Widths that only a general variant takes, the odd ones element by element."""
-    for name in ("rmsnorm", "softmax"):
-        calls: dict[str, Call] = {OURS: ours[name], "torch": partial(_in_torch, name)}
-        for n in (2880, 4099, 50257, 201088):
-            yield _beside_a_copy(calls, name, "bf16", n)
+        yield beside_a_copy(_row_calls(ours, quack, kernel.split()[0]), kernel, dtype, n)
 
 
 def decode_rows(
@@ -184,57 +150,3 @@ def decode_rows(
         for m in rows:
             sets = [_row_arguments(kernel, DTYPES[dtype], m, n) for _ in range(DECODE_CALLS)]
             yield Result(kernel, dtype, (m, n), _agreed_and_timed(calls, sets))
-
-
-def _cublas(a: Any, b: Any, out: Any) -> None:
-    torch.mm(a, b.T, out=out)
-
-
-def gemms(ours: runtime.Bundle) -> Iterator[Result]:
-    gemm, workspace = ours["gemm"], torch.zeros(1 << 20, device="cuda")
-    for name in ("bf16", "f16"):
-        make = partial(_random, dtype=DTYPES[name])
-        for m, n, k in SQUARE_GEMMS + SKINNY_GEMMS:
-            calls: dict[str, Call] = {OURS: gemm}
-            if m <= 128:
-                calls[NO_PDL] = partial(gemm, options={"pdl": False})
-                calls["early_weight"] = gemm.select(early_weight=True)
-            if m <= 16:
-                calls["gemm_split_k"] = partial(ours["gemm_split_k"], workspace=workspace)
-            calls["cuBLAS"] = _cublas
-            count = DECODE_CALLS if m <= 128 else 1
-            sets = [{"a": make(m, k), "b": make(n, k), "out": make(m, n)} for _ in range(count)]
-            times = _agreed_and_timed(calls, sets, rounds=GEMM_ROUNDS)
-            yield Result("gemm", name, (m, n, k), times)
-
-
-def layers(ours: runtime.Bundle) -> Iterator[Result]:
-    """Each call of a graph has weights of its own, so none finds them in L2."""
-    for name, (n, k) in LAYERS.items():
-        weights = [_random(n, k) for _ in range(min(-(-LARGE_BYTES // (2 * n * k)), DECODE_CALLS))]
-        for m in LAYER_ROWS:
-            shared = {"a": _random(m, k), "out": _random(m, n)}
-            sets = [shared | {"b": weight} for weight in weights]
-            times = _agreed_and_timed({OURS: ours["gemm"], "cuBLAS": _cublas}, sets, rounds=51)
-            yield Result(name, "bf16", (m, n, k), times)
-
-
-def _grouped_in_torch(a: Any, b: Any, out: Any, offsets: Any) -> Any:
-    return torch._grouped_mm(a, b.mT, offsets)
-
-
-def grouped_gemms(ours: runtime.Bundle) -> Iterator[Result]:
-    kernel = ours["grouped_gemm"]
-    for groups, m, n, k in GROUPED_GEMMS:
-        lengths = torch.randint(groups, (m,), device="cuda").bincount(minlength=groups)
-        arguments = {"a": _random(m, k), "b": _random(groups, n, k), "out": _random(m, n)}
-        sets = [arguments | {"offsets": lengths.cumsum(0).int()}]
-        shuffled = torch.randperm(m, device="cuda", dtype=torch.int32)
-        gathered: dict[str, Call] = {"gathered": partial(kernel, indices=shuffled)}
-        calls: dict[str, Call] = {OURS: kernel, "torch": _grouped_in_torch}
-        times = _agreed_and_timed(calls, sets, gathered, GEMM_ROUNDS)
-        kernel(**sets[0], indices=shuffled)
-        expected = _grouped_in_torch(**sets[0] | {"a": arguments["a"][shuffled]}).float()
-        if not (arguments["out"] - expected).norm() <= 0.01 * expected.norm():
-            raise SystemExit(f"the gathered form disagrees with torch at {(groups, m, n, k)}")
-        yield Result("grouped_gemm", "bf16", (groups, m, n, k), times)

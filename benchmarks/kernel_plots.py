@@ -1,4 +1,4 @@
-"""The figure of docs/benchmarks.md: each panel is a speed over a peer's, in bf16."""
+"""The figure of docs/benchmarks.md: each panel is a speed over quack's, in bf16."""
 
 from collections.abc import Sequence
 from pathlib import Path
@@ -7,7 +7,7 @@ from typing import Any
 import matplotlib
 from matplotlib.figure import Figure
 
-from benchmarks.kernel_cases import DECODE_ROWS, GENERAL, OURS, ROW_KERNELS, Result
+from benchmarks.kernel_cases import GENERAL, OURS, ROW_KERNELS, Result
 
 _STYLES = {
     OURS: {"color": "#0b6e4f", "marker": "o", "markersize": 3},
@@ -26,33 +26,25 @@ def _large(axes: Any, kernel: str, results: Sequence[Result]) -> None:
 
 
 def _decode(axes: Any, results: Sequence[Result]) -> None:
+    rows = sorted({result.sizes[0] for result in results})
     for kernel in ROW_KERNELS:
         own = [result for result in results if result.kernel == kernel]
-        least = [min(r.speed_over("quack") for r in own if r.sizes[0] == m) for m in DECODE_ROWS]
-        axes.plot(DECODE_ROWS, least, label=kernel, linewidth=1)
-    axes.legend(fontsize=6, ncols=2)
+        least = [min(r.speed_over("quack") for r in own if r.sizes[0] == m) for m in rows]
+        axes.plot(rows, least, label=kernel, linewidth=1, marker=".")
+    axes.legend(ncols=3)
     axes.set(title="decoding, at the least favourable width", xlabel="M", ylabel="over quack")
-
-
-def _bars(axes: Any, results: Sequence[Result], peer: str, title: str) -> None:
-    labels = ["x".join(map(str, result.sizes)) for result in results]
-    axes.bar(labels, [result.speed_over(peer) for result in results], color=_STYLES[OURS]["color"])
-    axes.set_xticks(range(len(labels)), labels, rotation=60, ha="right", fontsize=6)
-    axes.set(title=title, ylabel=f"over {peer}")
 
 
 def draw(found: dict[str, list[Result]], gpu: str, path: Path) -> None:
     found = {name: [r for r in results if r.dtype == "bf16"] for name, results in found.items()}
     figure = Figure(figsize=(12, 10), layout="constrained")
-    panels = figure.subplots(3, 3).flatten()
+    panels = list(figure.subplot_mosaic("ABC;DEF;GGG").values())
     for axes, kernel in zip(panels, ROW_KERNELS, strict=False):
         _large(axes, kernel, found["large"])
     _decode(panels[6], found["decode"])
-    _bars(panels[7], found["gemm"], "cuBLAS", "gemm, M x N x K")
-    _bars(panels[8], found["grouped"], "torch", "grouped_gemm, groups x M x N x K")
     for axes in panels:
         axes.axhline(1, color="black", linewidth=0.6)
     panels[0].legend()
-    figure.suptitle(f"Speed in bf16 on one {gpu}. Above the line is faster than the peer.")
+    figure.suptitle(f"Speed in bf16 on one {gpu}. Above the line is faster than quack.")
     with matplotlib.rc_context({"svg.fonttype": "none", "svg.hashsalt": "cubinet"}):
         figure.savefig(path, metadata={"Date": None, "Creator": None})

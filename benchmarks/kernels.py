@@ -1,8 +1,8 @@
-"""The shipped kernels beside quack, torch and cuBLAS, in one run and with a cold L2.
+"""The row kernels beside quack and eager torch, in one run and with a cold L2.
 
     python benchmarks/kernels.py [--default] [--rows 1,8,64] [--json FILE] [--plot FILE.svg]
 
-It takes about seven minutes. `scripts/build-gpu-bundles` makes our bundle and quack's, on a machine
+It takes about six minutes. `scripts/build-gpu-bundles` makes our bundle and quack's, on a machine
 that has the DSL.
 """
 
@@ -36,22 +36,6 @@ def report_rows(title: str, results: Sequence[Result], pairs: Sequence[tuple[str
         print(f"{kernel:22}" + "".join(f"{spread(chosen, *pair):>26}" for pair in pairs))
 
 
-def report_each(results: Sequence[Result], peer: str) -> None:
-    print(f"\nMicroseconds, and our speed over {peer}'s")
-    for result in results:
-        times = ", ".join(f"{name} {time:.2f}" for name, time in result.microseconds.items())
-        case = f"{result.kernel:13}{result.dtype:5}{result.sizes!s:26}"
-        print(f"{case}{result.speed_over(peer):6.3f}  {times}")
-
-
-def report_layers(results: Sequence[Result]) -> None:
-    print("\nLayers of public models: speed over cuBLAS, as the geometric mean (and the least)")
-    for m in (*cases.LAYER_ROWS, "all"):
-        chosen = [result for result in results if m in (result.sizes[0], "all")]
-        worst = min(chosen, key=lambda result: result.speed_over("cuBLAS"))
-        print(f"  M = {m:<6}{spread(chosen, 'cuBLAS')}  {worst.kernel} {worst.sizes}")
-
-
 def judge(what: str, results: Sequence[Result], peer: str, target: float) -> None:
     missed = [result for result in results if result.speed_over(peer) < target]
     verdict = f"MISSED in {len(missed)}" if missed else "met in all"
@@ -61,24 +45,16 @@ def judge(what: str, results: Sequence[Result], peer: str, target: float) -> Non
 
 
 def report(found: dict[str, list[Result]]) -> None:
-    large, decode, gemms = found["large"], found["decode"], found["gemm"]
+    large, decode = found["large"], found["decode"]
     common = [("quack", OURS), ("quack", GENERAL)]
     report_rows("256 MiB of rows", large, [*common, ("copy", OURS), ("torch", OURS)])
     report_rows("Decoding", decode, [*common, ("quack", NO_PDL), ("torch", OURS)])
-    report_each(found["unlisted"], "copy")
-    report_each(gemms, "cuBLAS")
-    report_layers(found["layers"])
-    report_each(found["grouped"], "torch")
     print()
     judge("Large rows", large, "quack", 0.97)
     ahead = geometric_mean(result.speed_over("quack") for result in large) > 1
     print(f"Large rows, ahead of quack on the geometric mean: {'met' if ahead else 'MISSED'}")
     judge("Decoding", decode, "quack", 1)
     judge("Decoding", decode, "torch", 1)
-    judge("Square GEMMs", [result for result in gemms if result.sizes[0] >= 4096], "cuBLAS", 0.95)
-    skinny = [r for r in gemms if r.sizes[0] <= 16 and r.sizes[1:] == (896, 3584)]
-    judge("Skinny GEMMs", skinny, "cuBLAS", 1)
-    judge("Grouped GEMMs", found["grouped"], "torch", 0.95)
 
 
 def main() -> None:
@@ -101,10 +77,6 @@ def main() -> None:
     torch.manual_seed(0)
     found = {
         "large": list(cases.large_rows(ours, quack)),
-        "unlisted": list(cases.unlisted_rows(ours)),
-        "gemm": list(cases.gemms(ours)),
-        "layers": list(cases.layers(ours)),
-        "grouped": list(cases.grouped_gemms(ours)),
         "decode": list(cases.decode_rows(ours, quack, args.rows)),
     }
     report(found)

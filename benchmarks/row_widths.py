@@ -1,0 +1,97 @@
+"""The default build's row kernels beside `torch.compile`, at narrow, odd and wide widths.
+
+    python -m benchmarks.row_widths [--widths 60,1001] [--dtypes bf16] [-j 12] [--json FILE]
+
+Each case has 256 MiB of rows. Several processes compile the peers at once, and then take turns
+to time them.
+"""
+
+import argparse
+import dataclasses
+import itertools
+import json
+import multiprocessing
+import os
+from collections.abc import Iterator, Sequence
+from multiprocessing.connection import Connection
+from pathlib import Path
+
+import torch
+
+import runtime
+from benchmarks import kernel_cases as cases
+from benchmarks.compiled_rows import Compiled
+from benchmarks.kernel_cases import OURS, Result
+from benchmarks.kernels import judge, spread
+
+PEER = "torch.compile"
+# Routers, heads, hidden sizes and vocabularies; and widths just past a power of two, which leave
+# the most lanes idle.
+WIDTHS = (8, 9, 12, 24, 33, 60, 64, 132, 257, 520, 1001, 1028, 2880, 4099, 8200, 50_257, 262_143)
+
+Case = tuple[str, str, int]  # the kernel, the dtype and the width
+
+
+def _work(bundle: Path, own: Sequence[Case], parent: Connection) -> None:
+    ours = runtime.load(bundle)
+    peers = [Compiled(case[0].split()[0], cases.large_arguments(*case)) for case in own]
+    torch.cuda.empty_cache()
+    parent.send("compiled")
+    parent.recv()
+    for case, peer in zip(own, peers, strict=True):
+        parent.send(cases.beside_a_copy({OURS: ours[case[0].split()[0]], PEER: peer}, *case))
+
+
+class Workers:
+    """Making them returns when all the peers are compiled."""
+
+    def __init__(self, bundle: Path, chosen: Sequence[Case], count: int) -> None:
+        context = multiprocessing.get_context("spawn")
+        self._workers: list[tuple[Connection, int]] = []
+        for first in range(min(count, len(chosen))):
+            own, (near, far) = chosen[first::count], context.Pipe()
+            context.Process(target=_work, args=(bundle, own, far), daemon=True).start()
+            far.close()  # so that a worker's death ends the wait for it
+            self._workers.append((near, len(own)))
+        for worker, _ in self._workers:
+            worker.recv()
+
+    def results(self) -> Iterator[Result]:
+        for worker, count in self._workers:
+            worker.send("your turn")
+            yield from (worker.recv() for _ in range(count))
+
+
+def report(results: Sequence[Result]) -> None:
+    found = {(result.kernel, result.dtype, result.sizes[1]): result for result in results}
+    kernels = [kernel for kernel in cases.ROW_KERNELS if any(key[0] == kernel for key in found)]
+    print(f"\nSpeed over {PEER} (and over a copy of as many bytes)")
+    print(f"{'':12}" + "".join(f"{kernel:>22}" for kernel in kernels))
+    for dtype, width in sorted({key[1:] for key in found}):
+        row = [found.get((kernel, dtype, width)) for kernel in kernels]
+        cells = [f"{r.speed_over(PEER):.2f} ({r.speed_over('copy'):.2f})" if r else "" for r in row]
+        print(f"{dtype:5}{width:7}" + "".join(f"{cell:>22}" for cell in cells))
+    print(f"\nThe geometric mean (and the least): {spread(results, PEER)}")
+    judge("Any width", results, PEER, 0.95)
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__.splitlines()[0])
+    parser.add_argument("--bundle", type=Path, default=Path("build/gpu/default"))
+    parser.add_argument("--widths", default=",".join(map(str, WIDTHS)))
+    parser.add_argument("--dtypes", default="bf16,f32")
+    parser.add_argument("-j", "--jobs", type=int, default=min(os.cpu_count() or 1, 12))
+    parser.add_argument("--json", type=Path, help="write every time here")
+    args = parser.parse_args()
+    widths = map(int, args.widths.split(","))
+    chosen = list(itertools.product(cases.ROW_KERNELS, args.dtypes.split(","), widths))
+    gpu = torch.cuda.get_device_name()
+    print(f"{gpu}, torch {torch.__version__}")
+    results = list(Workers(args.bundle, chosen, args.jobs).results())
+    report(results)
+    if args.json:
+        args.json.write_text(json.dumps({"gpu": gpu, "large": results}, default=dataclasses.asdict))
+
+
+if __name__ == "__main__":
+    main()

@@ -1,4 +1,4 @@
-"""What a warpgroup of the persistent GEMM does with a finished total."""
+"""What a warpgroup of the grouped GEMM does with a finished total."""
 
 from collections.abc import Callable
 from typing import Any
@@ -7,28 +7,11 @@ import cutlass
 from cutlass import Int32, cute
 from cutlass.cute.nvgpu import cpasync
 
-from builder.device import fragments, packing, tma
+from builder.device import fragments, tma
 from products import MMA_ROWS, WARP, WARPGROUP, make_accumulator, make_mma
 
 PIECE = (MMA_ROWS, 64)  # what is stored at a time
 PIECE_BUFFERS = 2
-
-
-@cute.jit
-def read_bias(bias: cute.Tensor, column: Int32, columns: cutlass.Constexpr) -> cute.Tensor:
-    """Of each eight columns, the two whose totals this thread holds, as one word."""
-    pairs, held = cute.recast_tensor(bias, Int32), cute.make_rmem_tensor(columns // 8, Int32)
-    for octet in cutlass.range_constexpr(columns // 8):
-        pair = column // 2 + 4 * octet + cute.arch.lane_idx() % 4
-        held[octet] = pairs[cutlass.min(pair, cute.size(pairs) - 1)]
-    return held
-
-
-def add_bias(total: cute.Tensor, words: cute.Tensor, dtype: Any) -> None:
-    addends = packing.unpack(words.load(), dtype)
-    for index in range(cute.size(total)):
-        octet = index // 4 % cute.size(words)
-        total[index] += addends[2 * octet + index % 2]
 
 
 @cute.jit

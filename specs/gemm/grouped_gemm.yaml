@@ -1,6 +1,6 @@
 # out[rows of group g] = a[rows of group g] @ b[g].T, where offsets[g] is the end of those rows.
 name: grouped_gemm
-entry: tiled.py:Grouped
+entry: grouped.py:Grouped
 targets: sm_90a   # No other GPU has WGMMA, so no other target builds.
 matrix:
   dtype: [bf16, f16]

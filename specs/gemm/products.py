@@ -1,4 +1,4 @@
-"""The WGMMA loop that all the GEMMs share: one warpgroup multiplies stages as they arrive."""
+"""WGMMA, and the loop of the GEMMs with fixed tiles: a warpgroup multiplies stages as they come."""
 
 from typing import Any
 

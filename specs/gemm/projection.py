@@ -9,6 +9,7 @@ from cutlass import BFloat16, Int32, cute
 
 from builder.device import lamport, peers, words
 from builder.device.epochs import Call, Link
+from builder.device.flow import when
 from partial_sums import Write
 from products import MMA_ROWS
 from skinny import SkinnyBase
@@ -40,6 +41,9 @@ class ToPeers(NamedTuple):
     transport: str
 
     def open(self) -> Write:
+        row, column = cute.arch.thread_idx()[0], cute.arch.block_idx()[1] * MMA_ROWS
+        addends = cute.domain_offset((row, column), self.shared).iterator
+        when(row < self.shared.shape[0], partial(cute.arch.prefetch, addends, cache_level="L1"))
         call = Call(self.link, opens=True)
         call.announce()
         return partial(publish_pair, self, peers.Everyone(self.table, self.transport).store, call)

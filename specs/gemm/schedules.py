@@ -1,4 +1,4 @@
-"""Which tiles of the output a persistent cluster computes, and in what order."""
+"""Which tiles of the output a cluster of the grouped GEMM computes, and in what order."""
 
 from typing import NamedTuple
 
@@ -53,13 +53,6 @@ def before_first() -> Work:
     return Work(Boolean(False), zero, zero, zero, zero, zero, number, zero, zero)
 
 
-def next_dense(tiling: Tiling, rows: Int32, columns: Int32, last: Work) -> Work:
-    number, zero = last.number + cute.arch.grid_dim()[2], Int32(0)
-    exists = number < tiling.count(0, rows) * tiling.count(1, columns)
-    row, column = tiling.corner(number, rows, columns)
-    return Work(exists, row, column, zero, zero, Int32(rows), number, zero, zero)
-
-
 @cute.jit
 def _bounds(offsets: cute.Tensor, group: Int32, rows: Int32) -> tuple[Int32, Int32]:
     """Whatever the offsets hold, these are in order and within the matrix."""
@@ -82,7 +75,7 @@ def _running_total(value: Int32) -> Int32:
 
 
 @cute.jit
-def next_grouped(
+def next_tile(
     tiling: cutlass.Constexpr, offsets: cute.Tensor, rows: Int32, columns: Int32, last: Work
 ) -> Work:
     """A whole warp calls it, and looks at 32 groups at a time, one in each lane."""

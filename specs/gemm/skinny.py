@@ -1,4 +1,4 @@
-"""The GEMM for decoding, which is bound by reading the weights.
+"""The GEMM of `gemm_split_k` and `tail_project`, whose few rows leave it bound by the weights.
 
 WGMMA's 64 rows go to the weights, and the few rows of `a` are its columns. Several blocks share
 each tile, with a part of K each, so that every SM has something to read.
@@ -9,9 +9,10 @@ from typing import Any, NamedTuple
 
 import cutlass
 from cuda.bindings.driver import CUstream
-from cutlass import Float32, Int32, const_expr, cute, pipeline
+from cutlass import Float32, Int32, Int64, const_expr, cute, pipeline
 from cutlass.cute.nvgpu import cpasync
 
+import boxes
 from builder.device import pdl, swizzle, tma
 from partial_sums import InCluster, InWorkspace, Write
 from products import (
@@ -27,6 +28,7 @@ from products import (
 )
 
 FEWEST_STEPS = 2  # of K for one block
+PREFETCHED_STEPS = 8
 
 
 class SkinnyBase:
@@ -132,6 +134,11 @@ class SkinnyBase:
                 full = ring.producer_get_barrier(ahead)
                 tma.load(b, (column, (first + step) * TILE_K), weights[None, None, step], full)
                 ahead.advance()
+        else:
+            with cute.arch.elect_one():
+                for step in cutlass.range(cutlass.min(steps, PREFETCHED_STEPS), unroll=1):
+                    address = Int64(tma.descriptor_address(b).toint())
+                    boxes.prefetch(address, ((first + step) * TILE_K, column))
         pdl.wait()
         for step in cutlass.range(steps, unroll=1):
             full, stage = ring.producer_get_barrier(state), (None, None, state.index)
@@ -163,20 +170,6 @@ class Output(NamedTuple):
 
     def close(self) -> None:
         """Plain stores need nothing more."""
-
-
-class Skinny(SkinnyBase):
-    @cute.jit
-    def __call__(
-        self,
-        a: cute.Tensor,
-        b: cute.Tensor,
-        out: cute.Tensor,
-        bias: cute.Tensor | None,
-        blocks: Int32,
-        stream: CUstream,
-    ) -> None:
-        self.launch(a, b, Output(out, bias), None, blocks, stream)
 
 
 class SplitK(SkinnyBase):

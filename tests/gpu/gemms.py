@@ -1,8 +1,10 @@
 """One call of each GEMM, checked against float64."""
 
 import itertools
+from random import Random
 
 import torch
+from torch.nn.functional import silu
 
 from tests.gpu.support import DTYPES, Guarded, assert_within, integers, random
 
@@ -25,17 +27,45 @@ def workspace_for(n, rows=64):
     return torch.zeros(-(-n // 64) * (64 * rows + 4), device="cuda")
 
 
-def check_dense(kernel, params, m, n, k, kind=Guarded):
-    dtype = DTYPES[params["dtype"]]
-    a, b, out = _filled(m, k, dtype, kind), _filled(n, k, dtype, kind), kind(m, n, dtype)
-    given = {"bias": 8 * random(n, dtype=dtype)} if params["biased"] else {}
+def check_dense(kernel, params, m, n, k, kind=Guarded, **given):
+    dtype, gated = DTYPES[params["dtype"]], params.get("gated", kernel.name == "gemm_swiglu")
+    a, b = _filled(m, k, dtype, kind), _filled(2 * n if gated else n, k, dtype, kind)
+    out = kind(m, n, torch.float32 if params.get("f32_out") else dtype)
+    note = params, m, n, k, dict(given)
+    if params.get("biased"):
+        given["bias"] = 8 * random(n, dtype=dtype)
     if kernel.name == "gemm_split_k":
         given["workspace"] = workspace_for(n, params["rows"])
+    if gated:
+        b /= k**0.5  # so that the gate is near its bend
     kernel(a, b, out.view, **given)
-    exact = a.double() @ b.double().T + (given["bias"].double() if params["biased"] else 0)
-    assert_within(out.view, exact, 2 * a.double().abs() @ b.double().abs().T + 8, (params, m, n, k))
+    exact = a.double() @ b.double().T + (given["bias"].double() if "bias" in given else 0)
+    scale = 2 * a.double().abs() @ b.double().abs().T + 8
+    if gated:
+        (gate, up), (gate_scale, up_scale) = exact.chunk(2, 1), scale.chunk(2, 1)
+        exact, scale = silu(gate) * up, 1.1 * gate_scale * up.abs() + gate.abs() * up_scale
+    assert_within(out.view, exact, scale, note)
     out.assert_intact()
     assert "workspace" not in given or not given["workspace"].any()
+
+
+def check_forced_tiles(forced, result, count, kind=Guarded, most_rows=2500):
+    """Seeded tiles of every kind, on sizes that do not fit them. It gives those that ran."""
+    draw, kernel, ran = Random(result).choice, forced.select(result=result), []
+    results = {"biased": "biased", "f32_out": "unrounded", "gated": "gated"}
+    params = {axis: result == value for axis, value in results.items()} | {"dtype": "bf16"}
+    for number in range(count):
+        high, wide = draw([(1, 1), (1, 1), (2, 1), (1, 2), (2, 2), (4, 1), (1, 4)])
+        swapped = 1 if result in ("unrounded", "gated") else draw([0, 1])
+        slabs, k = number * 7 % 16 + 1, draw([8, 200, 1096, 1096])
+        slabs += slabs % 2 * ((wide if swapped else high) == 4)
+        parts = min(draw([1, 1, 1, 2, 3, 4, 8]), -(-k // 64), 16 // (high * wide))
+        tile = {"swapped": swapped, "slabs": slabs, "high": high, "wide": wide, "parts": parts}
+        tile["groups"] = draw([1, 2]) if parts <= 4 else 1
+        m, n = min(draw([1, 13, 64, 200, 777, 2500]), most_rows), draw([8, 72, 520, 1544])
+        check_dense(kernel, params, m, n, k, kind, **tile, most_clusters=draw([3, 1024]))
+        ran.append(tile)
+    return ran
 
 
 def check_grouped(kernel, params, lengths, n, k, spare=5, kind=Guarded):

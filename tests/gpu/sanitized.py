@@ -21,13 +21,20 @@ def row_kernels(bundle):
 
 
 def gemm_kernels(bundle):
-    for name in ("gemm", "gemm_split_k"):
-        for params, kernel in variants_of(bundle[name], dtype="bf16", biased=True):
-            tile = params.get("tile", (16, 64))
-            for k in (72, 1096):
-                gemms.check_dense(kernel, params, 13 if tile[1] == 64 else 300, 72, k, gemms.Exact)
+    for params, kernel in variants_of(bundle["gemm_split_k"], dtype="bf16", biased=True):
+        for k in (72, 1096):
+            gemms.check_dense(kernel, params, 13, 72, k, gemms.Exact)
+    chosen = variants_of(bundle["gemm"], dtype="bf16", biased=True, tile=None)
+    for params, kernel in chosen + variants_of(bundle["gemm_swiglu"], dtype="bf16"):
+        for m in (13, 300):
+            gemms.check_dense(kernel, params, m, 72, 1096, gemms.Exact)
     for params, kernel in variants_of(bundle["grouped_gemm"], dtype="bf16"):
         gemms.check_grouped(kernel, params, [0, 130, 1], 72, 456, spare=0, kind=gemms.Exact)
+
+
+def gemm_tiles(bundle):
+    for result in ("rounded", "biased", "unrounded", "gated"):
+        gemms.check_forced_tiles(bundle["forced_gemm"], result, 8, gemms.Exact, most_rows=300)
 
 
 def tile_copy(bundle):

@@ -1,11 +1,13 @@
 """The GEMMs against float64. Inputs lie among NaNs, so that a stray read shows too."""
 
+from random import Random
+
 import pytest
 
 torch = pytest.importorskip("torch")
 
 import runtime  # noqa: E402
-from tests.gpu.gemms import check_dense, check_grouped, workspace_for  # noqa: E402
+from tests.gpu.gemms import check_dense, check_forced_tiles, check_grouped, workspace_for  # noqa: E402
 from tests.gpu.support import (  # noqa: E402
     Guarded,
     assert_within,
@@ -16,8 +18,9 @@ from tests.gpu.support import (  # noqa: E402
     variants_of,
 )
 
-# Between them these give each cluster size of the skinny form, with even and uneven parts of K.
+# These split K in several ways, into even and uneven parts.
 SKINNY = [(8, 8), (72, 200), (200, 328), (896, 3584), (1000, 1096), (4104, 840), (20_000, 2048)]
+FEW_ROWS = [1, 13, 16, 29, 33, 64, 17]
 TILED = [(1, 8, 8), (129, 264, 72), (300, 1000, 1096), (1025, 1544, 520), (4500, 2568, 136)]
 
 
@@ -26,28 +29,54 @@ def bundle(shipped_bundle):
     return runtime.load(shipped_bundle)
 
 
-def test_every_skinny_variant_matches_float64(bundle):
-    variants = [pair for pair in variants_of(bundle["gemm"]) if pair[0]["tile"][1] == 64]
-    assert variants
-    for params, kernel in variants + variants_of(bundle["gemm_split_k"]):
-        most = params.get("rows") or params["tile"][0]
+def test_every_split_k_variant_matches_float64(bundle):
+    for params, kernel in variants_of(bundle["gemm_split_k"]):
         for index, (n, k) in enumerate(SKINNY):
-            if most < 128 or n < 8000:
-                check_dense(kernel, params, (1, most - 3, most)[index % 3], n, k)
+            check_dense(kernel, params, (1, params["rows"] - 3, params["rows"])[index % 3], n, k)
 
 
-def test_every_tiled_variant_matches_float64(bundle):
-    variants = [pair for pair in variants_of(bundle["gemm"]) if pair[0]["tile"][1] > 64]
-    assert variants
-    for params, kernel in variants:
-        for m, n, k in TILED[:-1] if tuple(params["tile"]) == (128, 128) else TILED:
-            if m > params["tile"][0] or params["cluster"][0] == 1:
-                check_dense(kernel, params, m, n, k)
+@pytest.mark.parametrize("name", ["gemm", "gemm_swiglu"])
+def test_every_variant_matches_float64(bundle, name):
+    for params, kernel in variants_of(bundle[name]):
+        for sizes in TILED + [(m, *sizes) for m, sizes in zip(FEW_ROWS, SKINNY, strict=True)]:
+            check_dense(kernel, params, *sizes)
 
 
-@pytest.mark.parametrize("m", [1, 16, 17, 33, 65, 128, 129, 4096])
-def test_any_m_is_taken_without_selecting(bundle, m):
-    check_dense(bundle["gemm"], {"dtype": "bf16", "biased": True}, m, 4096, 4096)
+@pytest.mark.parametrize("result", ["rounded", "biased", "unrounded", "gated"])
+def test_tiles_of_every_width_and_cluster_match_float64(prebuilt, result):
+    ran = check_forced_tiles(runtime.load(prebuilt("forced_gemm"))["forced_gemm"], result, 160)
+    assert {tile["slabs"] for tile in ran} == set(range(1, 17))
+    assert {tile["parts"] for tile in ran} == {1, 2, 3, 4, 8}
+
+
+def test_the_cost_models_tile_is_right_at_seeded_sizes(bundle):
+    draw = Random(0).uniform
+    for _ in range(200):
+        m, n, k = int(2 ** draw(0, 12)), 8 * int(2 ** draw(0, 11)), 8 * int(2 ** draw(0, 10))
+        check_dense(bundle["gemm"], {"dtype": "bf16", "biased": m % 2 == 1}, m, n, k)
+
+
+def test_a_result_has_the_same_bits_wherever_it_is_in_the_call(bundle):
+    """Tiles overlap at the edges, so two blocks that differed would race."""
+    in_f32 = bundle["gemm"].select(f32_out=True)
+    for m, n, k in [(177, 264, 7168), (321, 1288, 8192), (23, 200, 3584), (1001, 1000, 512)]:
+        out = in_f32(random(1, k).repeat(m, 1), random(1, k).repeat(n, 1))
+        assert out.dtype == torch.float32 and (out == out[0, 0]).all()
+
+
+def test_rows_may_repeat_or_have_any_stride_when_alone(bundle):
+    row, b = random(1, 520), random(72, 520)
+    for a in (row.expand(40, 520), row.as_strided((1, 520), (3, 1)), row[0]):
+        assert_within(bundle["gemm"](a, b), a.double() @ b.double().T, 1040)
+
+
+def test_swiglu_takes_large_gates_and_passes_nan_on(bundle):
+    gates = torch.tensor([-1e30, -200, -20, 0, 20, 200, 1e30, float("nan")], device="cuda")
+    a, b = torch.eye(1, 8, device="cuda"), torch.zeros(16, 8, device="cuda")
+    b[:8, 0], b[8:, 0] = gates, 0.5
+    a, b = a.bfloat16(), b.bfloat16()
+    exact = (torch.nn.functional.silu(b[:8, 0].double()) / 2).bfloat16()
+    torch.testing.assert_close(bundle["gemm_swiglu"](a, b)[0], exact, equal_nan=True)
 
 
 def test_every_grouped_variant_matches_float64(bundle):
@@ -67,7 +96,7 @@ def test_offsets_that_make_no_sense_stay_inside_the_output(bundle):
     out.assert_intact()
 
 
-@pytest.mark.parametrize("shape", [(16, 896, 3584), (1500, 3000, 1024)])
+@pytest.mark.parametrize("shape", [(16, 896, 3584), (177, 264, 7168), (1500, 3000, 1024)])
 def test_gemm_gives_the_same_bits_each_time(bundle, shape):
     m, n, k = shape
     a, b, first, outs = random(m, k), random(n, k), poisoned(m, n), poisoned(50, m, n)

@@ -119,6 +119,7 @@ def call_of(case):
             {"out": random(8, 256)},
         ),
         "tiled": ("gemm", skinny | {"a": random(300, 1024)}, {"out": random(300, 256)}),
+        "gated": ("gemm_swiglu", {"a": skinny["a"], "b": skinny["b"]}, {"out": random(8, 128)}),
         "grouped": ("grouped_gemm", groups, {"out": random(300, 256)}),
         "gathered": ("grouped_gemm", groups | indices, {"out": random(300, 256)}),
     }[case]
@@ -143,7 +144,8 @@ def right_when_written_late(probes, kernel, inputs, outputs, late):
 
 
 @pytest.mark.parametrize(
-    "case", ["layernorm", "softmax", "loss", "skinny", "split", "tiled", "grouped", "gathered"]
+    "case",
+    ["layernorm", "softmax", "loss", "skinny", "split", "tiled", "gated", "grouped", "gathered"],
 )
 def test_no_kernel_reads_any_argument_before_the_wait(probes, shipped, case):
     name, inputs, outputs = call_of(case)
@@ -152,7 +154,11 @@ def test_no_kernel_reads_any_argument_before_the_wait(probes, shipped, case):
 
 
 @pytest.mark.parametrize(
-    ("case", "weights"), [("layernorm", {"weight", "bias"}), ("skinny", {"b"}), ("split", {"b"})]
+    ("case", "weights"),
+    [
+        ("layernorm", {"weight", "bias"}),
+        *((case, {"b"}) for case in ("skinny", "split", "tiled", "gated")),
+    ],
 )
 def test_early_weight_reads_the_weights_early_and_nothing_else(probes, shipped, case, weights):
     name, inputs, outputs = call_of(case)

@@ -53,6 +53,12 @@ def test_no_error_is_found(shipped_bundle, monkeypatch, tool, job, max_cluster):
     assert result.returncode == 0, result.stdout[:3000] + result.stderr[-2000:]
 
 
+@pytest.mark.parametrize("tool", ["memcheck", "racecheck", "synccheck"])
+def test_no_error_is_found_in_tiles_of_the_flexible_gemm(prebuilt, tool):
+    result = sanitized(tool, prebuilt("forced_gemm"), "gemm_tiles")
+    assert result.returncode == 0, result.stdout[:3000] + result.stderr[-2000:]
+
+
 @pytest.mark.parametrize(
     ("tool", "bundle", "job", "report"),
     [

@@ -27,7 +27,7 @@ def test_the_default_build_has_general_variants_for_each_target_and_dtype():
     variants = {kernel["name"]: kernel["variants"] for kernel in report["kernels"]}
     forms = {
         "sm_80": ["narrow", "wide", "unaligned"],
-        "sm_90a": ["narrow", "wide", "unaligned", "one_block"],
+        "sm_90a": ["packed", "narrow", "wide", "odd", "unaligned", "one_block"],
         "sm_100f": ["narrow", "wide", "one_block"],
         "sm_120f": ["narrow", "wide", "one_block"],
     }
@@ -56,7 +56,8 @@ def test_the_default_build_takes_any_width_on_any_target(bundle, name, sm, built
             (launch,) = (
                 bundle[name].explain(*row_arguments(name, dtype, m, n), device=device).launches
             )
-            assert launch.grid[0] * launch.block[1] >= m
+            turns = 4 if n <= 8 else 1  # the most rows that a thread takes
+            assert launch.grid[0] * launch.block[1] * turns >= m
             assert launch.pdl == (device not in ("sm_80", "sm_86"))
             assert launch.cluster in (None, (1, launch.grid[1], 1)) and launch.grid[1] <= 16
             if n == 262_144:
@@ -75,23 +76,6 @@ def test_softmax_has_its_own_variant_for_a_few_wide_rows(tmp_path):
     for m, lanes in [(1, 608), (16, 608), (17, 256)]:
         why = softmax.explain(*row_arguments("softmax", "bf16", m, 151_936), device=H100)
         assert why.launches[0].block == (lanes, 1, 1)
-
-
-@pytest.mark.parametrize(
-    ("sizes", "tile", "grid"),
-    [
-        ((1, 896, 3584), [16, 64], (8, 14, 1)),
-        ((17, 4096, 4096), [32, 64], (2, 64, 1)),
-        ((128, 64, 64), [128, 64], (1, 1, 1)),
-        ((128, 14336, 4096), [128, 128], (1, 1, 112)),
-        ((4096, 4096, 4096), [128, 256], (2, 1, 66)),
-    ],
-)
-def test_gemm_picks_its_form_from_the_sizes(bundle, sizes, tile, grid):
-    m, n, k = sizes
-    why = bundle["gemm"].explain(raw("f16", m, k), raw("f16", n, k), raw("f16", m, n), device=H100)
-    assert list(why.variant.params["tile"]) == tile and why.launches[0].grid == grid
-    assert not why.variant.params["early_weight"]
 
 
 def test_split_k_refuses_a_workspace_that_is_too_small(bundle):
@@ -232,7 +216,7 @@ def test_the_example_on_the_reference_page_builds_for_any_target(tmp_path):
         re.sub(r"(?m)^  (wide_block|keeps): .*\n(    .*\n)*", "", text)
     )
     result = run_builder("build", tmp_path, "--variant", "width=0", "--variant", "dtype=f16")
-    assert len(re.findall(r"(?m)^softmax +sm_\w+ +[34] ", result.stdout)) == 4
+    assert len(re.findall(r"(?m)^softmax +sm_\w+ +[46] ", result.stdout)) == 4
 
 
 MISUSE = """

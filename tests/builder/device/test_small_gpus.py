@@ -70,13 +70,12 @@ def test_each_set_of_options_has_its_form_without_clusters():
 
 
 @each_limit
-def test_every_gemm_is_served_and_a_skinny_one_stays_skinny(bundle, most):
+def test_every_gemm_is_served_and_a_narrow_one_splits_k_as_far_as_fits(bundle, most):
     for m, n, k in itertools.product((1, 17, 64, 128, 129, 4096), (8, 896, 14336), (8, 7168)):
         operands = raw("f16", m, k), raw("f16", n, k), raw("f16", m, n)
-        params, launch = served(bundle["gemm"], 90, most, *operands)
-        assert m > 64 or params["tile"][1] == 64
-        if m <= 64 and (n, k) == (8, 7168):
-            assert launch.grid == (most, 1, 1)
+        _, launch = served(bundle["gemm"], 90, most, *operands)
+        if m <= 32 and (n, k) == (8, 7168):
+            assert launch.cluster == (1, most, 1)
         a, out = raw("bf16", m, k), raw("bf16", m, n)
         for indices in (None, raw("i32", m)):
             groups = raw("bf16", 3, n, k), out, raw("i32", 3), indices

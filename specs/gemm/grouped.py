@@ -1,4 +1,4 @@
-"""The persistent GEMM, dense or grouped: one warpgroup loads, and two multiply half a tile each."""
+"""The grouped GEMM, which is persistent: one warpgroup loads, and two multiply half a tile each."""
 
 from collections.abc import Callable
 from functools import partial
@@ -11,7 +11,7 @@ from cutlass.cute.nvgpu import cpasync
 
 import schedules
 from builder.device import gather, pdl, ragged, swizzle, tma
-from epilogue import PIECE, PIECE_BUFFERS, add_bias, read_bias, store
+from epilogue import PIECE, PIECE_BUFFERS, store
 from products import (
     TILE_K,
     WARP,
@@ -29,7 +29,7 @@ STAGES_BYTES = 192 << 10
 PRODUCER_REGISTERS, CONSUMER_REGISTERS = 56, 224
 
 
-class Tiled:
+class Grouped:
     def __init__(self, tile: tuple[int, int], cluster: tuple[int, int]) -> None:
         self.tile, self.cluster = tile, cluster
         self.tiling = schedules.Tiling(tile, cluster)
@@ -41,9 +41,30 @@ class Tiled:
         pieces = (*PIECE, CONSUMERS * PIECE_BUFFERS)
         return [swizzle.tile_layout(dtype, shape) for shape in (*shapes, pieces)]
 
-    def launch(self, kernel: Any, clusters: Int32, stream: CUstream) -> None:
+    @cute.jit
+    def __call__(
+        self,
+        a: cute.Tensor,
+        b: cute.Tensor,
+        out: cute.Tensor,
+        offsets: cute.Tensor,
+        indices: cute.Tensor | None,
+        blocks: Int32,
+        stream: CUstream,
+    ) -> None:
+        left, right, pieces = self.layouts(a.element_type)
+        groups_last = cute.make_tensor(b.iterator, cute.select(b.layout, [1, 2, 0]))
+        kernel = self.kernel(
+            tma.load_map(a, left, self.cluster[1]) if const_expr(indices is None) else a,
+            tma.load_map(groups_last, right, self.cluster[0]),
+            tma.store_map(ragged.view(out), pieces),
+            offsets,
+            indices,
+            (Int32(out.shape[0]), Int32(out.shape[1]), Int32(a.shape[1])),
+            a.element_type,
+        )
         kernel.launch(
-            grid=(*self.cluster, clusters),
+            grid=(*self.cluster, blocks),
             block=((1 + CONSUMERS) * WARPGROUP, 1, 1),
             cluster=(*self.cluster, 1),
             min_blocks_per_mp=1,
@@ -57,8 +78,7 @@ class Tiled:
         a: Any,  # a map, or with `indices` the tensor itself
         b: cpasync.TmaInfo,
         out: cpasync.TmaInfo,
-        bias: cute.Tensor | None,
-        offsets: cute.Tensor | None,
+        offsets: cute.Tensor,
         indices: cute.Tensor | None,
         sizes: tuple[Int32, Int32, Int32],
         dtype: cutlass.Constexpr,
@@ -78,11 +98,7 @@ class Tiled:
             self.cluster,
             copiers=WARPGROUP if const_expr(gathers) else 0,
         )
-        grouped = const_expr(offsets is not None)
-        if const_expr(grouped):
-            following = partial(schedules.next_grouped, self.tiling, offsets, m, n)
-        else:
-            following = partial(schedules.next_dense, self.tiling, m, n)
+        following = partial(schedules.next_tile, self.tiling, offsets, m, n)
         pdl.wait()
         pdl.release()
 
@@ -94,14 +110,12 @@ class Tiled:
                 self.load(following, ring, steps, a, b, left, right)
         else:
             cute.arch.setmaxregister_increase(CONSUMER_REGISTERS)
-            self.compute(
-                following, ring, steps, left, right, pieces, out, bias, warp, grouped, gathers
-            )
+            self.compute(following, ring, steps, left, right, pieces, out, warp, gathers)
 
     def load_weights(
         self, b: cpasync.TmaInfo, work: Work, step: Int32, stage: cute.Tensor, full: cute.Pointer
     ) -> None:
-        corner = (work.column, step * TILE_K, work.group)[: cute.rank(b.tma_tensor)]
+        corner = (work.column, step * TILE_K, work.group)
         tma.load(b, corner, stage, full, tma.multicast_along(0, self.cluster))
 
     @cute.jit
@@ -171,9 +185,7 @@ class Tiled:
         right: cute.Tensor,
         pieces: cute.Tensor,
         out: cpasync.TmaInfo,
-        bias: cute.Tensor | None,
         warp: Int32,
-        grouped: cutlass.Constexpr,
         gathers: cutlass.Constexpr,
     ) -> None:
         half = warp // (WARPGROUP // WARP) - 1
@@ -183,73 +195,13 @@ class Tiled:
         total = make_accumulator(mma, self.rows_each, self.tile[1])
         state, work = draining(self.stages), following(schedules.before_first())
         while work.exists:
-            addends = (
-                None if const_expr(bias is None) else read_bias(bias, work.column, self.tile[1])
-            )
             upcoming = following(work)
             state = multiply(ring, state, own_rows, right, total, steps, gathers)
-            if const_expr(bias is not None):
-                add_bias(total, addends, left.element_type)
-            place = partial(corner_of, work._replace(row=work.row + half * self.rows_each), grouped)
+            place = partial(corner_of, work._replace(row=work.row + half * self.rows_each))
             store(total, own_pieces, out, place, warp)
             work = upcoming
         cute.arch.cp_async_bulk_wait_group(0)
 
 
-def corner_of(work: Work, grouped: bool, row: int, column: int) -> tuple[Any, ...]:
-    row, column = work.row + row, work.column + column
-    return ragged.corner(work.start, work.stop, row, column) if grouped else (row, column)
-
-
-class Dense(Tiled):
-    @cute.jit
-    def __call__(
-        self,
-        a: cute.Tensor,
-        b: cute.Tensor,
-        out: cute.Tensor,
-        bias: cute.Tensor | None,
-        blocks: Int32,
-        stream: CUstream,
-    ) -> None:
-        left, right, pieces = self.layouts(a.element_type)
-        m, n = out.shape
-        kernel = self.kernel(
-            tma.load_map(a, left, self.cluster[1]),
-            tma.load_map(b, right, self.cluster[0]),
-            tma.store_map(out, pieces),
-            bias,
-            None,
-            None,
-            (Int32(m), Int32(n), Int32(a.shape[1])),
-            a.element_type,
-        )
-        tiles = self.tiling.count(0, m) * self.tiling.count(1, n)
-        self.launch(kernel, cutlass.min(tiles, blocks), stream)
-
-
-class Grouped(Tiled):
-    @cute.jit
-    def __call__(
-        self,
-        a: cute.Tensor,
-        b: cute.Tensor,
-        out: cute.Tensor,
-        offsets: cute.Tensor,
-        indices: cute.Tensor | None,
-        blocks: Int32,
-        stream: CUstream,
-    ) -> None:
-        left, right, pieces = self.layouts(a.element_type)
-        groups_last = cute.make_tensor(b.iterator, cute.select(b.layout, [1, 2, 0]))
-        kernel = self.kernel(
-            tma.load_map(a, left, self.cluster[1]) if const_expr(indices is None) else a,
-            tma.load_map(groups_last, right, self.cluster[0]),
-            tma.store_map(ragged.view(out), pieces),
-            None,
-            offsets,
-            indices,
-            (Int32(out.shape[0]), Int32(out.shape[1]), Int32(a.shape[1])),
-            a.element_type,
-        )
-        self.launch(kernel, blocks, stream)
+def corner_of(work: Work, row: int, column: int) -> tuple[Any, ...]:
+    return ragged.corner(work.start, work.stop, work.row + row, work.column + column)

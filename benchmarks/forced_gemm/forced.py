@@ -1,0 +1,23 @@
+"""The flexible GEMM with its tile given by the caller, and no cost model."""
+
+from cuda.bindings.driver import CUstream
+from cutlass import Int32, cute
+
+from flexible.geometry import Tile
+from flexible.kernel import Flexible
+
+
+class Forced(Flexible):
+    @cute.jit
+    def __call__(
+        self,
+        a: cute.Tensor,
+        b: cute.Tensor,
+        out: cute.Tensor,
+        bias: cute.Tensor | None,
+        tile: Tile,
+        most_clusters: Int32,
+        resident: Int32,
+        stream: CUstream,
+    ) -> None:
+        self.launch(a, b, out, bias, tile, resident, stream)

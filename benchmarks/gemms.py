@@ -1,0 +1,74 @@
+"""The default build's GEMMs beside cuBLAS and torch, in one run and with a cold L2.
+
+    python benchmarks/gemms.py [--bundle FOLDER] [--json FILE]
+
+It takes about a minute. `scripts/build-gpu-bundles` makes the bundle, on a machine with the DSL.
+"""
+
+import argparse
+import json
+import sys
+from collections.abc import Sequence
+from pathlib import Path
+from statistics import geometric_mean
+
+sys.path.insert(0, str(Path(__file__).parent.parent))
+
+import torch
+
+import runtime
+from benchmarks import gemm_cases as cases
+from benchmarks.gemm_cases import Result
+from benchmarks.layer_shapes import FITTED, HELD_OUT
+
+MEAN_TARGET, LEAST_TARGET = 1.05, 0.9
+
+
+def spread(results: Sequence[Result]) -> str:
+    speeds = [result.speed for result in results]
+    return f"{geometric_mean(speeds):.3f} ({min(speeds):.3f})"
+
+
+def report_each(results: Sequence[Result]) -> None:
+    for result in results:
+        times = ", ".join(f"{name} {time:.2f}" for name, time in result.microseconds.items())
+        print(f"  {result.name:28}{result.sizes!s:28}{result.speed:6.3f}  µs: {times}")
+
+
+def report_layers(results: Sequence[Result]) -> None:
+    for m in cases.ROWS:
+        print(f"  M = {m:<6}{spread([result for result in results if result.sizes[0] == m])}")
+    met = geometric_mean(result.speed for result in results) >= MEAN_TARGET
+    print(f"  All       {spread(results)}: a mean of {MEAN_TARGET} is {'met' if met else 'MISSED'}")
+    slow = [result for result in results if result.speed < LEAST_TARGET]
+    print(f"  {len(slow)} of {len(results)} are under {LEAST_TARGET}")
+    report_each(slow)
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__.splitlines()[0])
+    parser.add_argument("--bundle", type=Path, default=Path("build/gpu/default"))
+    parser.add_argument("--json", type=Path, help="write every time here")
+    args = parser.parse_args()
+    ours, gpu = runtime.load(args.bundle), torch.cuda.get_device_name()
+    print(f"{gpu}, torch {torch.__version__}. Speed over the peer: geometric mean (and the least)")
+    torch.manual_seed(0)
+    sections = {
+        "Layers that the cost model was fitted to": (cases.layers(ours, FITTED), report_layers),
+        "Layers that were held out": (cases.layers(ours, HELD_OUT), report_layers),
+        "Decoding": (cases.decoding(ours), report_each),
+        "Logits": (cases.logits(ours), report_each),
+        "SwiGLU": (cases.gated(ours), report_each),
+        "Groups": (cases.grouped(ours), report_each),
+    }
+    found: dict[str, list[Result]] = {}
+    for title, (results, report) in sections.items():
+        found[title] = list(results)
+        print(f"\n{title}")
+        report(found[title])
+        if args.json:
+            args.json.write_text(json.dumps({"gpu": gpu, **found}))
+
+
+if __name__ == "__main__":
+    main()

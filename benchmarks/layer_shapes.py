@@ -1,0 +1,45 @@
+"""N and K of linear layers, from the models' public configurations. "/8" is one of eight ranks."""
+
+# The cost model of `gemm` was fitted to times of these.
+FITTED = {
+    "Llama-3.2-1B qkv": (3072, 2048),
+    "Llama-3.2-1B o": (2048, 2048),
+    "Llama-3.2-1B gate and up": (16384, 2048),
+    "Llama-3.2-1B down": (2048, 8192),
+    "Llama-3.1-8B qkv": (6144, 4096),
+    "Llama-3.1-8B o": (4096, 4096),
+    "Llama-3.1-8B gate and up": (28672, 4096),
+    "Llama-3.1-8B down": (4096, 14336),
+    "Llama-3.1-70B/8 qkv": (1280, 8192),
+    "Llama-3.1-70B/8 o": (8192, 1024),
+    "Llama-3.1-70B/8 gate and up": (7168, 8192),
+    "Llama-3.1-70B/8 down": (8192, 3584),
+    "Qwen2.5-7B qkv": (4608, 3584),
+    "Qwen2.5-7B o": (3584, 3584),
+    "Qwen3-8B gate and up": (24576, 4096),
+    "Qwen3-8B down": (4096, 12288),
+    "DeepSeek-V3 router": (256, 7168),
+    "DeepSeek-V3 q and kv down": (2112, 7168),
+    "DeepSeek-V3/8 q up": (3072, 1536),
+    "DeepSeek-V3/8 o": (7168, 2048),
+    "gpt-oss-120b qkv": (5120, 2880),
+    "gpt-oss-120b o": (2880, 4096),
+    "gpt-oss-120b/8 qkv": (640, 2880),
+    "gpt-oss-120b/8 o": (2880, 512),
+}
+# Keep these out of any fitting, or they no longer show how other models fare.
+HELD_OUT = {
+    "Llama-2-7B down": (4096, 11008),
+    "Mistral-7B-v0.1 logits": (32000, 4096),
+    "Phi-3-mini qkv": (9216, 3072),
+    "Gemma-3-4B down": (2560, 10240),
+    "Gemma-3-27B/4 gate and up": (10752, 5376),
+    "Qwen2.5-0.5B down": (896, 4864),
+    "Qwen2.5-7B down": (3584, 18944),
+    "Qwen2.5-72B/4 qkv": (2560, 8192),
+    "Qwen2.5-72B/4 down": (8192, 7392),
+    "Qwen3-0.6B gate and up": (6144, 1024),
+    "Qwen3-32B qkv": (10240, 5120),
+    "Qwen3-32B/2 o": (5120, 4096),
+    "Qwen3-30B-A3B router": (128, 2048),
+}

@@ -1,0 +1,118 @@
+"""The host function, which chooses a tile and launches it, and the kernel's entry."""
+
+from functools import partial
+from typing import Any
+
+import cutlass
+from cuda.bindings.driver import CUstream
+from cutlass import Float32, GridConstant, Int32, cute
+from cutlass.experimental.cuda.tensor_map import TensorMap
+
+import boxes
+from builder.device.flow import choose
+from products import TILE_K, WARP, WARPGROUP
+
+from . import cost, results, warps
+from .block import Block, Job, share_out
+from .geometry import HALF_SM, MOST_GROUPS, MOST_SLABS, SLAB, WHOLE_SM, Memory, Tile, lay_out
+from .ring import LOADERS
+
+
+class Flexible:
+    """With a `tile` and a `cluster`, only the parts of K are left to the cost model."""
+
+    def __init__(
+        self,
+        early_weight: bool,
+        gated: bool = False,
+        tile: tuple[int, int] | None = None,
+        cluster: tuple[int, int] = (1, 1),
+    ) -> None:
+        self.early_weight, self.gated = early_weight, gated
+        self.slabs: int | None = None
+        self.shapes: list[cost.Shape] = []
+        if tile:
+            self.slabs, self.shapes = cost.shapes_of(tile, cluster)
+        self.possible_slabs = range(self.slabs or 1, (self.slabs or MOST_SLABS) + 1)
+
+    def result(self, dtype: Any) -> results.Rounded:
+        if self.gated:
+            return results.Gated(dtype)
+        return results.Unrounded(dtype) if dtype is Float32 else results.Rounded(dtype)
+
+    def choose(self, a: cute.Tensor, b: cute.Tensor, dtype: Any, resident: Any) -> cost.Choice:
+        problem = cost.pose(a.shape[0], b.shape[0], b.shape[1], resident, self.slabs)
+        if self.shapes:
+            return cost.best_of(problem, self.shapes)
+        return cost.choose_tile(problem, self.result(dtype).always_swapped)
+
+    @cute.jit
+    def __call__(
+        self,
+        a: cute.Tensor,
+        b: cute.Tensor,
+        out: cute.Tensor,
+        bias: cute.Tensor | None,
+        resident: tuple[Int32, ...],
+        stream: CUstream,
+    ) -> None:
+        self.launch(a, b, out, bias, *self.choose(a, b, out.element_type, resident), stream)
+
+    def room(self, tile: Tile) -> Int32:
+        """Half an SM lets the next kernel start beside this one, and fetch its weights early."""
+        most_slabs = cost.FEW_ROWS // SLAB * (2 if self.early_weight else 1)
+        return choose((tile.groups == 1) & (tile.slabs <= most_slabs), HALF_SM, WHOLE_SM)
+
+    def weights_map(self, b: cute.Tensor, rows: Int32) -> TensorMap:
+        if not self.gated:
+            return boxes.make_map(b, (TILE_K, rows))
+        half = b.shape[0] // 2
+        return boxes.make_map(b, (TILE_K, 8, 2, rows // 16), [(8, 1), (2, half), (half // 8, 8)])
+
+    def launch(
+        self,
+        a: cute.Tensor,
+        b: cute.Tensor,
+        out: cute.Tensor,
+        bias: cute.Tensor | None,
+        tile: Tile,
+        resident: Int32,
+        stream: CUstream,
+    ) -> None:
+        m, n, k = map(Int32, (a.shape[0], *b.shape))
+        job, clusters = share_out(tile, m, n, k, resident)
+        several_tiles, result = job.down * job.across > clusters, self.result(out.element_type)
+        memory = lay_out(tile, job.steps + 1, several_tiles, result.slab_bytes, self.room(tile))
+        inputs = boxes.make_map(a, (TILE_K, job.fetched_rows))
+        weights = self.weights_map(b, job.fetched_columns)
+        outs = result.make_maps(out, tile.swapped != 0)
+        self.kernel(inputs, weights, *outs, bias, job, tile, memory, a.element_type, result).launch(
+            grid=(tile.sharers, tile.parts, clusters),
+            block=(tile.groups * WARPGROUP + LOADERS * WARP, 1, 1),
+            cluster=(tile.sharers, tile.parts, 1),
+            max_number_threads=(MOST_GROUPS * WARPGROUP + LOADERS * WARP, 1, 1),
+            min_blocks_per_mp=1,
+            smem=memory.size,
+            stream=stream,
+            use_pdl=True,
+        )
+
+    @cute.kernel
+    def kernel(
+        self,
+        a: GridConstant[TensorMap],
+        b: GridConstant[TensorMap],
+        wide_out: GridConstant[TensorMap],
+        narrow_out: GridConstant[TensorMap],
+        bias: cute.Tensor | None,
+        job: Job,
+        tile: Tile,
+        memory: Memory,
+        dtype: cutlass.Constexpr,
+        result: cutlass.Constexpr,
+    ) -> None:
+        block = Block(job, tile, memory)
+        operands = boxes.address_of(a), boxes.address_of(b)
+        outs = boxes.address_of(wide_out), boxes.address_of(narrow_out)
+        compute = partial(warps.compute, block, dtype, result, outs, bias, self.possible_slabs)
+        warps.run_block(block, operands, self.early_weight, self.gated, compute)

@@ -1,0 +1,100 @@
+"""A warpgroup's total, whose width is chosen at run time, and the products that make it.
+
+Registers cannot be indexed at run time, so there is code for each width and for each slab, and
+branches choose among it.
+
+Of a slab, lane l of warp w holds eight values. On the rigid side they are at 16 * w + l // 4, and
+the values 2, 3, 6 and 7 are eight further. On the flexible side they are at 2 * (l % 4), the odd
+values are one further, and the last four are eight further.
+"""
+
+from collections.abc import Callable
+from functools import partial
+from typing import Any
+
+import cutlass
+from cutlass import Float32, Int32, cute
+from cutlass.cute.nvgpu import warpgroup
+
+from builder.device import swizzle
+from builder.device.flow import either, fold, when
+from products import MMA_ROWS, TILE_K, make_mma
+
+from .geometry import MOST_SLABS, SLAB
+from .ring import OFFSET_BYTES, Place, Ring, shared_pointer
+
+HELD = 8  # values of a slab in one thread
+
+
+def make_total() -> cute.Tensor:
+    return cute.make_rmem_tensor((HELD, MOST_SLABS), Float32)
+
+
+def each_slab(start: Any, stop: Int32, action: Callable[[int], None], slab: int = 0) -> None:
+    """The branches are nested, so that one jump leaves all the slabs past `stop`."""
+
+    def from_here() -> None:
+        when(slab >= start, partial(action, slab))
+        each_slab(start, stop, action, slab + 1)
+
+    if slab < MOST_SLABS:
+        when(slab < stop, from_here)
+
+
+def _operand(dtype: Any, address: Int32, rows: int) -> cute.Tensor:
+    layout = swizzle.tile_layout(dtype, (rows, TILE_K))
+    pointer = cute.recast_ptr(shared_pointer(dtype, address, 1024), layout.inner, dtype)
+    offsets = cute.make_layout(256, stride=OFFSET_BYTES * 8 // dtype.width)
+    return cute.make_tensor(pointer, cute.append(layout.outer, offsets))
+
+
+def multiply(
+    ring: Ring,
+    place: Place,
+    dtype: Any,
+    sides: tuple[Int32, Int32],
+    total: cute.Tensor,
+    slabs: Int32,
+    possible_slabs: range,
+    steps: Int32,
+) -> Place:
+    """Over the next `steps` stages. The first stage has the rigid and flexible `sides` there."""
+
+    def at_width(width: int) -> tuple[Place, Int32]:
+        mma = make_mma(dtype, width)
+        sums = cute.make_tensor(total.iterator, mma.partition_shape_C((MMA_ROWS, width)))
+        own = mma.get_slice(0)
+        operands = (
+            mma.make_fragment_A(own.partition_A(_operand(dtype, sides[0], MMA_ROWS))),
+            mma.make_fragment_B(own.partition_B(_operand(dtype, sides[1], width))),
+        )
+
+        def take_stage(step: Int32, carried: tuple[Place, Int32]) -> tuple[Place, Int32]:
+            (place, last), mma = carried, make_mma(dtype, width)
+            left, right = (operand[None, None, None, place.offset] for operand in operands)
+            ring.await_full(place)
+            warpgroup.fence()
+            for part in range(cute.size(left, [2])):
+                mma.set(warpgroup.Field.ACCUMULATE, part > 0 or step > 0)
+                cute.gemm(mma, sums, left[None, None, part], right[None, None, part], sums)
+            warpgroup.commit_group()
+            following = ring.after(place)
+            warpgroup.wait_group(1)  # One stage's products stay in flight.
+            ring.release(last, step > 0)
+            return following, place.full
+
+        # If the loop could be skipped, ptxas would wait for each product before the next.
+        ended: tuple[Place, Int32] = fold(0, cutlass.max(steps, 1), take_stage, (place, place.full))
+        warpgroup.wait_group(0)
+        return ended
+
+    def among(least: int, most: int) -> tuple[Place, Int32]:
+        if least == most:
+            return at_width(least * SLAB)
+        middle = (least + most) // 2
+        halves = partial(among, least, middle), partial(among, middle + 1, most)
+        return either(slabs <= middle, *halves, (place, place.full))
+
+    following, last = among(possible_slabs[0], possible_slabs[-1])
+    ring.release(last)
+    return following

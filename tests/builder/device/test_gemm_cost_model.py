@@ -1,0 +1,73 @@
+"""The launches that the cost model of `gemm` and `gemm_swiglu` plans, on described GPUs."""
+
+import math
+import random
+
+import pytest
+
+import runtime
+from tests.support.arrays import raw
+
+H100 = runtime.Device("sm_90", sm_count=132, active_clusters={3: 39, 4: 30, 8: 15, 16: 7})
+DEVICES = [H100, runtime.Device("sm_90", sm_count=114), runtime.Device("sm_90", sm_count=8)]
+DEVICES += [runtime.Device("sm_90", sm_count=16, max_cluster=most) for most in (1, 2, 3, 8)]
+HALF_SM = 113 << 10
+
+
+@pytest.fixture(scope="module")
+def bundle(sampled_bundle):
+    return runtime.load(sampled_bundle)
+
+
+def planned(bundle, m, n, k, device=H100, result="f16"):
+    """`n` counts the rows of the weights. Dispatch also holds the launch to the GPU's limits."""
+    out = raw("f16", m, n // 2) if result == "gated" else raw(result, m, n)
+    a, b = raw("f16", m, k, offset=1 << 48), raw("f16", n, k, offset=2 << 48)
+    kernel = bundle["gemm_swiglu" if result == "gated" else "gemm"]
+    (launch,) = kernel.explain(a, b, out, device=device).launches
+    return launch
+
+
+def results_of_one_tile_each(launch):
+    rows, columns = (math.prod(tensor_map.box[1:]) for tensor_map in launch.tensor_maps[:2])
+    return launch.grid[2] * rows * columns * launch.grid[0] ** 2
+
+
+@pytest.mark.parametrize("result", ["f16", "f32", "gated"])
+def test_any_size_gets_a_launch_that_fits_and_splits_k_only_with_one_tile_each(bundle, result):
+    draw, splits = random.Random(result), set()
+    for _ in range(150):
+        m, n, k = (unit * int(2 ** draw.uniform(0, 12)) for unit in (1, 16, 8))
+        device = draw.choice(DEVICES)
+        launch = planned(bundle, m, n, k, device, result)
+        parts, note = launch.grid[1], (m, n, k, device.sm_count)
+        assert launch.cluster == (launch.grid[0], parts, 1)
+        assert parts <= -(-k // 64), note
+        assert parts == 1 or results_of_one_tile_each(launch) >= m * n, note
+        blocks_per_sm = 2 if launch.shared_bytes <= HALF_SM else 1
+        assert math.prod(launch.grid) <= blocks_per_sm * device.sm_count, note
+        splits.add(parts)
+    assert splits == {1, 2, 3, 4, 8}
+
+
+@pytest.mark.parametrize("sizes", [(2**30, 8, 8), (1, 65535 * 64, 8), (2**20, 2**20, 2**24)])
+def test_the_largest_sizes_do_not_overflow_it(bundle, sizes):
+    assert math.prod(planned(bundle, *sizes).grid) >= 120
+
+
+@pytest.mark.parametrize("sm_count", [78, 114, 132])
+@pytest.mark.parametrize("sizes", [(384, 6144, 4096), (1000, 4608, 3584), (4096, 4096, 4096)])
+def test_it_fills_the_gpu_that_serves(bundle, sizes, sm_count):
+    launch = planned(bundle, *sizes, runtime.Device("sm_90", sm_count=sm_count))
+    assert 0.8 * sm_count <= math.prod(launch.grid) <= sm_count
+
+
+@pytest.mark.parametrize("m", [1, 96, 256])
+def test_a_router_splits_its_long_k(bundle, m):
+    assert planned(bundle, m, 256, 7168).grid[1] >= 4
+
+
+@pytest.mark.parametrize("m", [1, 16, 32])
+def test_few_rows_leave_half_of_an_sm_to_the_next_kernel(bundle, m):
+    for n, k in [(2048, 8192), (28672, 4096), (128256, 2048)]:
+        assert planned(bundle, m, n, k).shared_bytes <= HALF_SM

@@ -42,7 +42,7 @@ class Study:
         )
         self.ours = self.bundle, self.config, self.weights
         choices = itertools.product(args.attention, args.modes, args.scopes)
-        self.settings = [Settings(*choice) for choice in choices]
+        self.settings = [] if args.no_peer else [Settings(*choice) for choice in choices]
 
     def theirs(self) -> Any:
         return model_peer.transformers_model(self.path, self.config, self.weights)
@@ -94,17 +94,20 @@ class Study:
                 times.append(self.time_the_peer(rows, context, settings))
                 print(f"    the peer with {', '.join(settings)}: {times[-1]:.0f}")
             release_memory()
-            print(
-                f"  batch {rows}, context {context}: ours {ours:.0f}, the peer {min(times):.0f}, "
-                f"{min(times) / ours:.3f} times: {verdict(min(times) >= LEAST_SPEED_UP * ours)}"
-            )
+            line = f"  batch {rows}, context {context}: ours {ours:.0f}"
+            if times:
+                speed_up = min(times) / ours
+                line += f", the peer {min(times):.0f}, {speed_up:.3f} times: "
+                line += verdict(speed_up >= LEAST_SPEED_UP)
+            print(line)
 
     def start(self) -> None:
         path = self.path.resolve()
         print("Seconds from starting a process to its first token")
         print(f"  ours: {model_start.our_start(self.args.bundle.resolve(), path):.1f}")
-        cold, warm = model_start.peer_starts(path, self.settings[0])
-        print(f"  the peer with {', '.join(self.settings[0])}: {cold:.1f} cold, {warm:.1f} warm")
+        for settings in self.settings[:1]:
+            cold, warm = model_start.peer_starts(path, settings)
+            print(f"  the peer with {', '.join(settings)}: {cold:.1f} cold, {warm:.1f} warm")
 
 
 def release_memory() -> None:
@@ -120,6 +123,7 @@ def main() -> None:
     parser.add_argument("--models", nargs="+", type=Path, default=models, help="config files")
     parser.add_argument("--batches", nargs="+", type=int, default=[1, 16, 64])
     parser.add_argument("--contexts", nargs="+", type=int, default=[128, 4096])
+    parser.add_argument("--no-peer", action="store_true", help="compile nothing: time only ours")
     for name, choices, default in (
         ("parts", PARTS, 4),
         ("attention", ["cudnn", "flex", "packed", "sdpa"], 3),

@@ -53,10 +53,10 @@ def step_microseconds(replay: Replay, steps: int = STEPS, rounds: int = ROUNDS) 
 
 
 def copy_bandwidth() -> float:
-    """In bytes for each microsecond, counting those read and those written."""
+    """In bytes for each microsecond, counting those read and those written. The best round counts."""
     source, target = torch.randn(2, 1 << 28, device="cuda")
-    times = [microseconds(lambda: target.copy_(source), 4) for _ in range(ROUNDS)]
-    return 2 * source.nbytes / statistics.median(times)
+    times = [microseconds(lambda: target.copy_(source), 4) for _ in range(4 * ROUNDS)]
+    return 2 * source.nbytes / min(times)
 
 
 def bytes_read(weights: Weights) -> int:

@@ -53,7 +53,7 @@ def step_microseconds(replay: Replay, steps: int = STEPS, rounds: int = ROUNDS) 
 
 
 def copy_bandwidth() -> float:
-    """In bytes for each microsecond, counting those read and those written. The best round counts."""
+    """Of the best round, in bytes for each microsecond, counting those read and those written."""
     source, target = torch.randn(2, 1 << 28, device="cuda")
     times = [microseconds(lambda: target.copy_(source), 4) for _ in range(4 * ROUNDS)]
     return 2 * source.nbytes / min(times)

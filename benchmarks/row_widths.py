@@ -27,15 +27,16 @@ from benchmarks.kernels import judge, spread
 PEER = "torch.compile"
 # Routers, heads, hidden sizes and vocabularies; and widths just past a power of two, which leave
 # the most lanes idle.
-WIDTHS = (8, 9, 12, 24, 33, 60, 64, 132, 257, 520, 1001, 1028, 2880, 4099, 8200, 50_257, 262_143)
+WIDTHS = (8, 9, 12, 24, 33, 60, 64, 132, 257, 521, 1001, 1028, 2880, 4099, 8200, 50_257, 262_143)
 
 Case = tuple[str, str, int]  # the kernel, the dtype and the width
 
 
 def _work(bundle: Path, own: Sequence[Case], parent: Connection) -> None:
-    ours = runtime.load(bundle)
-    peers = [Compiled(case[0].split()[0], cases.large_arguments(*case)) for case in own]
-    torch.cuda.empty_cache()
+    ours, peers = runtime.load(bundle), []
+    for case in own:
+        peers.append(Compiled(case[0].split()[0], cases.large_arguments(*case)))
+        torch.cuda.empty_cache()  # or the workers' caches together would fill the GPU
     parent.send("compiled")
     parent.recv()
     for case, peer in zip(own, peers, strict=True):

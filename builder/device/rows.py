@@ -73,7 +73,7 @@ class Row:
         self.index = place.row
         self.is_leader = Boolean(place.exists) & (place.rank == 0) & (place.lane == 0)
         self._x, self._tile = x, Tile(place, x) if plan.form == "packed" else None
-        self.elements = self._row_of(x, 0)
+        self.elements: cute.Tensor = self._row_of(x, 0)
         _, _, _, chunks, slots = place.geometry
         if plan.aligned:
             shares = [RowShare(place, x.element_type, vector_of(x), plan.vectors(x), chunks, slots)]

@@ -77,4 +77,4 @@ when:
   - form != 'packed' or x_pitch == out_pitch == n
   - form != 'packed' or not fused or residual_pitch == residual_out_pitch == n
   # Other forms are faster for fewer rows, and for those that fill their lanes.
-  - form != 'packed' or (m >= 16384 and n * bits(dtype) % 2048 != 0 and (n < 256 or n % 2 == 0))
+  - form != 'packed' or (m >= 16384 and n * bits(dtype) % 2048 != 0 and (n < 520 or n % 2 == 0))

@@ -14,6 +14,7 @@ matrix:
 defaults:
   early_weight: false
 tune:
+  few_rows: [true, false]   # up to 16, which are faster in larger blocks
   # The first that takes a call is the fastest.
   form: [packed, narrow, wide, odd, unaligned, one_block]
 where:
@@ -23,6 +24,7 @@ where:
   - hidden == 0 or form == ('narrow' if hidden <= narrow_limit else 'wide')
   - not early_weight or hidden == 0 or form == 'narrow'
   - hidden <= wide_limit
+  - not few_rows or (hidden == 2**18 and dtype != f32 and not fused and like_h100)
 default_build:
   - hidden == 0
   - not early_weight or sm == 90
@@ -47,13 +49,13 @@ init:
   # As measured best on an H100, where that is not the library's own choice.
   wide_block: >-
     null if not like_h100
-    else [256, 2, 1] if hidden == 2**18 and dtype == f32
+    else [512 if few_rows else 256, 2, 1] if hidden == 2**18 and (dtype == f32 or not fused)
     else [256, 2, 3] if hidden == 0 and form == 'wide' and dtype == f32 and not fused
     else [128, 2, 4] if form == 'unaligned' and dtype != f32
     else null if fused or dtype == f32 or hidden < (2**15 if dtype == f16 else 2**16)
-    else [512, 2, 1] if hidden == 2**18 else [128, 4, 2]
+    else [128, 4, 2]
 dims:
-  m: {leading: true, max: 2**31 - 1024}
+  m: {leading: true, max: 16 if few_rows else 2**31 - 1024}
   n:
     multiple_of: unit
     max: widest
@@ -77,4 +79,4 @@ when:
   - form != 'packed' or x_pitch == out_pitch == n
   - form != 'packed' or not fused or residual_pitch == residual_out_pitch == n
   # Other forms are faster for fewer rows, and for those that fill their lanes.
-  - form != 'packed' or (m >= 16384 and n * bits(dtype) % 2048 != 0 and (n < 520 or n % 2 == 0))
+  - form != 'packed' or (m >= 16384 and n * bits(dtype) % 2048 != 0 and (n < 528 or n % 2 == 0))

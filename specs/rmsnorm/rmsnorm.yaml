@@ -45,9 +45,9 @@ let:
   like_h100: 90 <= sm < 120   # in its clusters and shared memory
   # What a cluster holds.
   wide_limit: 2**30 if sm < 90 else (2**24 if like_h100 else 2**22) // bits(dtype)
-  # An odd row of under 520 has too few lanes to ask for its ends, and a residual's, at once.
+  # Up to 527 elements of 16 bits, the odd form has too few lanes to ask for a row's ends at once.
   widest: >-
-    (519 if fused and dtype != f32 else 255) if form == 'packed'
+    (255 if dtype == f32 else 527) if form == 'packed'
     else narrow_limit if form in ['narrow', 'odd'] else wide_limit if form == 'wide' else 2**30
 init:
   threads: threads

@@ -41,7 +41,7 @@ def extras(name, dtype):
 @pytest.mark.parametrize("dtype", DTYPES)
 @pytest.mark.parametrize("gap", [0, 3])
 def test_every_short_width_in_many_rows(bundle, name, dtype, gap):
-    for width in [*range(1, 73), *range(73, 1100, 31), 96, 128, 519, 520]:
+    for width in [*range(1, 73), *range(73, 1100, 31), 96, 128, 520, 527, 529]:
         params = extras(name, dtype) | {"fused": width % 3 == 0}
         rows.check_guarded(bundle[name], params, rows.MANY, width, gap=gap)
 

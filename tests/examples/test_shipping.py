@@ -26,7 +26,8 @@ def test_the_wheel_has_what_the_model_needs_and_no_more(tmp_path, monkeypatch):
     shutil.copytree(ROOT / "specs", tmp_path / "specs")
     for name, condition in NARROWED.items():
         spec = yaml.safe_load((ROOT / "specs" / name).read_text())
-        spec["default_build"] = [*spec.get("default_build", []), condition]
+        own = spec.get("default_build", [])
+        spec["default_build"] = [*([own] if isinstance(own, str) else own), condition]
         (tmp_path / "specs" / name).write_text(yaml.safe_dump(spec, sort_keys=False))
     pip = f'pip() {{ {shlex.quote(sys.executable)} -m pip "$@" --no-index --target site; }}\n'
     script = pip + "".join(code_blocks("docs/guides/model.md", "sh"))

@@ -23,6 +23,7 @@ args:
       of_2:  {scalar: i32, value: active_clusters(2)}
       of_3:  {scalar: i32, value: active_clusters(3)}
       of_4:  {scalar: i32, value: active_clusters(4)}
+      of_6:  {scalar: i32, value: active_clusters(6)}
       of_8:  {scalar: i32, value: active_clusters(8)}
       of_16: {scalar: i32, value: active_clusters(16)}
   stream: stream

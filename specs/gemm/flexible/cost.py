@@ -18,25 +18,26 @@ from products import MMA_ROWS, TILE_K
 
 from .geometry import MOST_GROUPS, MOST_SLABS, SLAB, Tile
 
-# A step of K takes the longest of these, and a little of the last two besides.
-LEAST_STEP = 91_000
-PRODUCT = {1: 15_600, 2: 29_200}  # of a slab, by the number of warpgroups
-ROW_INTO_SM = 780
-ROW_INTO_TPC = (470, 640)  # of `a` and of the weights. Two SMs share this path.
-ROW_INTO_GPC = (117, 92)  # The same, but one fetch serves all its SMs that ask at the same time.
+# A step of K takes the longest of these, and a little of each besides.
+LEAST_STEP = 82_000
+PRODUCT = {1: 15_000, 2: 28_000}  # of a slab, by the number of warpgroups
+ROW_INTO_SM = 610
+ROW_INTO_TPC = (440, 780)  # of `a` and of the weights. Two SMs share this path.
+ROW_INTO_GPC = (103, 66)  # The same, but one fetch serves all of its SMs that ask at once.
 BLOCKS_THAT_MERGE = 24
-# The steps overlap with reading the weights, which is between an H100's speed and an H200's.
-WEIGHT = (11, 20)  # as a fraction
+# It also waits for each warpgroup and for the blocks that share, and the clock falls with the load.
+GROUP_WAIT, SHARERS_WAIT = 5_800, {1: 0, 2: 2_000, 4: 5_000}
+POWER = 850  # for each slab of each warpgroup, on a full GPU
+# The steps overlap with reading the weights, at a speed between an H100's and an H200's.
+HUNDRED_WEIGHTS = 55
 # What comes before and after the steps.
-STORE = 112_000  # for each slab of each warpgroup
-MULTICAST = 275_000
-SPLIT, EACH_PART = 264_000, 21_000
-RECEIVE, SEND = 142_000, 59_000  # a slab. Sending is slower when more SMs do.
+STORE = 145_000  # for each slab of each warpgroup
+MULTICAST = 347_000
+SPLIT, EACH_PART = 306_000, 19_500
+RECEIVE, SEND = 201_000, 92_000  # a slab. Sending is slower when more SMs do.
 
 FULL = 256  # how busy the GPU is with one block on each SM
-_NEVER = 1 << 62
-CLUSTER_SIZES = (1, 2, 3, 4, 8, 16)
-FEW_ROWS = 2 * SLAB  # Up to here, a block takes half an SM.
+NEVER = 1 << 62
 
 
 class Shape(NamedTuple):
@@ -58,16 +59,19 @@ def _shapes(groups: int, swapped: bool, *clusters: tuple[int, int, int]) -> list
 
 
 # Only shapes that are the best for some calls, since each one costs the host time.
+FEW_ROWS = 2 * SLAB  # Up to here, a block takes half an SM.
 FOR_FEW_ROWS = [Shape(1, True, parts=parts) for parts in (1, 2, 3, 4, 8)]
 SWAPPED = [
     *FOR_FEW_ROWS,
-    *_shapes(1, True, (1, 4, 1), (2, 1, 1), (2, 1, 4)),
-    *_shapes(2, True, (1, 1, 1), (2, 1, 1), (4, 1, 1), (1, 2, 2), (2, 2, 2), (2, 2, 4)),
+    *_shapes(1, True, (2, 1, 1), (4, 1, 1), (1, 4, 1), (2, 1, 3), (2, 2, 4)),
+    *_shapes(2, True, (1, 1, 1), (2, 1, 1), (1, 2, 1), (4, 1, 1), (1, 4, 1)),
+    *_shapes(2, True, (2, 2, 2), (4, 1, 2), (2, 1, 3), (2, 2, 4)),
 ]
 UNSWAPPED = [
-    *_shapes(1, False, (1, 1, 1), (1, 4, 1), (1, 1, 2), (2, 2, 2), (4, 1, 2), (1, 1, 4)),
-    *_shapes(2, False, (1, 1, 1), (2, 1, 1), (1, 4, 1), (2, 1, 2), (1, 4, 2), (1, 4, 4)),
+    *_shapes(1, False, (1, 1, 1), (4, 1, 1), (4, 1, 2), (1, 1, 4), (2, 2, 4), (1, 1, 8)),
+    *_shapes(2, False, (1, 1, 1), (2, 1, 1), (4, 1, 1), (1, 4, 1), (1, 1, 2), (2, 2, 2), (1, 4, 2)),
 ]
+CLUSTER_SIZES = sorted({shape.blocks for shape in SWAPPED + UNSWAPPED})  # as the specs list them
 
 
 def shapes_of(tile: tuple[int, int], cluster: tuple[int, int]) -> tuple[int, list[Shape]]:
@@ -99,7 +103,7 @@ def pose(m: Int32, n: Int32, k: Int32, resident: Sequence[Int32], slabs: int | N
     return Problem(m, n, k, dict(zip(CLUSTER_SIZES, counts, strict=True)), slabs=slabs)
 
 
-def _cover(value: Any, unit: Any) -> Any:
+def _ceil_div(value: Any, unit: Any) -> Any:
     return (value + (unit - 1)) // unit
 
 
@@ -108,50 +112,63 @@ def _distinct(tiles: Uint64, rows: Any, draws: int) -> Uint64:
     return rows * draws * tiles // (tiles + (draws - 1))
 
 
-def _estimate(problem: Problem, shape: Shape) -> tuple[Uint64, Uint64]:
-    (m, n, k, *_), (groups, swapped, high, wide, parts) = problem, shape
-    size = shape.blocks
-    rigid, flexible, along_rigid, along_flexible = (
-        (n, m, wide, high) if swapped else (m, n, high, wide)
-    )
-    resident = cutlass.max(problem.resident[size], 1) * problem.blocks_per_sm
-    lines = _cover(rigid, groups * MMA_ROWS * along_rigid)
-    all_slabs = _cover(flexible, SLAB * along_flexible)
-    waves = _cover(lines * _cover(all_slabs, problem.slabs or MOST_SLABS), resident)
-    slabs = problem.slabs or _cover(all_slabs, cutlass.max(waves * resident // lines, 1))
-    slabs = problem.slabs or cutlass.min(cutlass.max(slabs, 1), MOST_SLABS)
-    if along_rigid == 4:  # Each of those blocks fetches whole swizzles, of 8 rows.
+class Cover(NamedTuple):
+    """How the clusters of one shape cover the result."""
+
+    slabs: Uint64
+    down: Uint64
+    across: Uint64
+    waves: Uint64
+    busy: Uint64  # in the first wave
+
+
+def _cover_with(problem: Problem, shape: Shape) -> Cover:
+    sides = (problem.n, shape.wide), (problem.m, shape.high)
+    (rigid, rigid_blocks), (flexible, flexible_blocks) = sides if shape.swapped else sides[::-1]
+    resident = cutlass.max(problem.resident[shape.blocks], 1) * problem.blocks_per_sm
+    lines = _ceil_div(rigid, shape.groups * MMA_ROWS * rigid_blocks)
+    all_slabs = _ceil_div(flexible, SLAB * flexible_blocks)
+    waves = _ceil_div(lines * _ceil_div(all_slabs, problem.slabs or MOST_SLABS), resident)
+    slabs = problem.slabs or _ceil_div(all_slabs, cutlass.max(waves * resident // lines, 1))
+    slabs = cutlass.min(cutlass.max(slabs, 1), MOST_SLABS)
+    if rigid_blocks == 4:  # Each of those fetches a part of the slabs, in whole swizzles of 8 rows.
         slabs += slabs & 1
-    strips = _cover(all_slabs, slabs)
-    down, across = (strips, lines) if swapped else (lines, strips)
-    rows, columns = (slabs * SLAB, groups * MMA_ROWS)[:: 1 if swapped else -1]
-    rows = cutlass.min(m, rows)
+    strips = _ceil_div(all_slabs, slabs)
+    blocks = cutlass.min(lines * strips, resident) * shape.blocks
+    busy = cutlass.min(blocks * FULL // cutlass.max(problem.resident[1], 1), 2 * FULL)
+    down, across = (strips, lines) if shape.swapped else (lines, strips)
+    return Cover(Uint64(slabs), down, across, cutlass.min(waves, 1 << 18), busy)
 
-    busy = (
-        cutlass.min(lines * strips, resident) * (size * FULL) // cutlass.max(problem.resident[1], 1)
-    )
-    busy = cutlass.min(busy, 2 * FULL)
-    fetched = rows * (ROW_INTO_TPC[0] // wide) + columns * (ROW_INTO_TPC[1] // high)
-    into_tpc = fetched * _cover(busy, FULL // 2)
-    draws = max(BLOCKS_THAT_MERGE // size, 2)
-    merged = _distinct(down, rows * (high * ROW_INTO_GPC[0]), draws)
-    merged += _distinct(across, columns * (wide * ROW_INTO_GPC[1]), draws)
-    into_gpc = merged * parts * busy // FULL
-    limits = LEAST_STEP, slabs * PRODUCT[groups], (rows + columns) * ROW_INTO_SM, into_tpc, into_gpc
-    step = cutlass.min(cutlass.max(*limits) + into_tpc // 13 + into_gpc // 4, 1 << 24)
 
-    steps = _cover(k, TILE_K)
-    waves = cutlass.min(waves, 1 << 18)
-    own, reading = waves * _cover(steps, parts) * step, n * k * WEIGHT[0] // WEIGHT[1]
-    share = _cover(slabs, parts)
-    time = cutlass.max(own, reading) + cutlass.min(own, reading) * 2 // 7
-    time += waves * share * (groups * STORE) + (MULTICAST if high * wide > 1 else 0)
-    possible = problem.resident[size] > 0
+def _step_time(m: Uint64, shape: Shape, cover: Cover) -> Uint64:
+    groups, swapped, high, wide, parts = shape
+    rows, columns = (cover.slabs * SLAB, groups * MMA_ROWS)[:: 1 if swapped else -1]
+    rows, draws = cutlass.min(m, rows), max(BLOCKS_THAT_MERGE // shape.blocks, 2)
+    products, into_sm = cover.slabs * PRODUCT[groups], (rows + columns) * ROW_INTO_SM
+    fetches = rows * (ROW_INTO_TPC[0] // wide) + columns * (ROW_INTO_TPC[1] // high)
+    into_tpc = fetches * _ceil_div(cover.busy, FULL // 2)
+    merged = _distinct(cover.down, rows * (high * ROW_INTO_GPC[0]), draws)
+    merged += _distinct(cover.across, columns * (wide * ROW_INTO_GPC[1]), draws)
+    into_gpc = merged * parts * cover.busy // FULL
+    time = cutlass.max(LEAST_STEP, products, into_sm, into_tpc, into_gpc)
+    time += (products + into_sm + into_tpc + 5 * into_gpc) // 18
+    time += cover.slabs * cover.busy * (groups * POWER) // FULL
+    return cutlass.min(time + (groups * GROUP_WAIT + SHARERS_WAIT[high * wide]), 1 << 24)
+
+
+def _call_time(problem: Problem, shape: Shape, cover: Cover) -> Uint64:
+    groups, _, high, wide, parts = shape
+    steps, share = _ceil_div(problem.k, TILE_K), _ceil_div(cover.slabs, parts)
+    stepping = cover.waves * _ceil_div(steps, parts) * _step_time(problem.m, shape, cover)
+    reading = problem.n * problem.k * HUNDRED_WEIGHTS // 100
+    time = cutlass.max(stepping, reading) + cutlass.min(stepping, reading) // 6
+    time += cover.waves * share * (groups * STORE) + (MULTICAST if high * wide > 1 else 0)
+    possible = problem.resident[shape.blocks] > 0
     if parts > 1:
         time += SPLIT + parts * EACH_PART + share * ((parts - 1) * groups * RECEIVE)
-        time += slabs * busy * (groups * SEND // FULL)
-        possible &= (waves == 1) & (steps >= parts)  # Only a block with one tile can exchange.
-    return Uint64(cutlass.select_(possible, time, Uint64(_NEVER))), Uint64(slabs)
+        time += cover.slabs * cover.busy * (groups * SEND // FULL)
+        possible &= (cover.waves == 1) & (steps >= parts)  # A block that splits K has one tile.
+    return Uint64(cutlass.select_(possible, time, Uint64(NEVER)))
 
 
 def _where(condition: Any, first: Tile, second: Tile) -> Tile:
@@ -160,10 +177,11 @@ def _where(condition: Any, first: Tile, second: Tile) -> Tile:
 
 def best_of(problem: Problem, shapes: Sequence[Shape]) -> Choice:
     """A tie goes to the earlier shape."""
-    least, (best, resident) = Uint64(_NEVER + 1), _no_choice()
+    least, (best, resident) = Uint64(NEVER + 1), _no_choice()
     for shape in shapes:
-        time, slabs = _estimate(problem, shape)
-        tile = Tile(*map(Int32, (shape.groups, slabs, *shape[1:])))
+        cover = _cover_with(problem, shape)
+        time = _call_time(problem, shape, cover)
+        tile = Tile(*map(Int32, (shape.groups, cover.slabs, *shape[1:])))
         clusters = problem.resident[shape.blocks] * problem.blocks_per_sm
         best, resident = _where(time < least, tile, best), choose(time < least, clusters, resident)
         least = cutlass.min(time, least)

@@ -11,18 +11,16 @@ from cutlass.experimental.cuda.tensor_map import TensorMap
 import boxes
 from builder.device.flow import choose, least, repeat, when
 from builder.device.reductions import exp
-from products import MMA_ROWS, WARP, WARPGROUP
+from products import MMA_ROWS, WARPGROUP
 
 from .block import Block
 from .geometry import MOST_SLABS, PIECE, PIECE_BUFFERS, SLAB, divide, most
 from .ring import shared_pointer
 from .slabs import HELD
 
-_WARPS = WARPGROUP // WARP
-
 
 def _pairs(values: Sequence[Float32], dtype: Any) -> list[Int32]:
-    """Rounded here, or the compiler would round all slabs ahead of the loop, and spill them."""
+    """Rounded here, or the compiler would round all slabs at once, and spill them."""
     code = f"cvt.rn.{'bf16' if dtype is BFloat16 else 'f16'}x2.f32 {{$w0}}, {{$r1}}, {{$r0}};"
     return [
         cute.arch.inline_ptx(code, write_only_types=[Int32], read_only_args=[*values[at : at + 2]])
@@ -104,7 +102,10 @@ def store(
     corner: tuple[Int32, Int32],
     warp: Int32,
 ) -> None:
-    """Piece by piece, so that one is written while the last one leaves."""
+    """Piece by piece, so that one is written while the last one leaves.
+
+    A whole piece that is not swapped is laid out as one *square* of 64 rows and columns.
+    """
     memory, owned = block.memory, (block.exchange.start, block.exchange.stop)
     group, swapped = warp >> 2, result.always_swapped or block.tile.swapped != 0
     buffers = block.ring.start + memory.staging + group * memory.slots * result.slab_bytes
@@ -129,10 +130,8 @@ def store(
 
         def write(slab: int) -> None:
             values = [total[index, slab] for index in range(HELD)]
-            alone, in_square = (
-                own + (slab - base) * result.slab_bytes,
-                own_in_square ^ 32 * (slab - base),
-            )
+            alone = own + (slab - base) * result.slab_bytes
+            in_square = own_in_square ^ 32 * (slab - base)
             result.write(values, buffer + choose(square, in_square, alone), swapped)
 
         def send(slab: Int32) -> None:

@@ -71,3 +71,9 @@ def test_a_router_splits_its_long_k(bundle, m):
 def test_few_rows_leave_half_of_an_sm_to_the_next_kernel(bundle, m):
     for n, k in [(2048, 8192), (28672, 4096), (128256, 2048)]:
         assert planned(bundle, m, n, k).shared_bytes <= HALF_SM
+
+
+def test_a_result_that_is_left_out_has_the_operands_dtype_unless_f32_is_selected(bundle):
+    operands = raw("f16", 5, 64), raw("f16", 72, 64)
+    for kernel, wanted in [(bundle["gemm"], False), (bundle["gemm"].select(f32_out=True), True)]:
+        assert kernel.explain(*operands, device=H100).variant.params["f32_out"] is wanted

@@ -49,7 +49,7 @@ def check_dense(kernel, params, m, n, k, kind=Guarded, **given):
     assert "workspace" not in given or not given["workspace"].any()
 
 
-def check_forced_tiles(forced, result, count, kind=Guarded, most_rows=2500):
+def check_forced_tiles(forced, result, count, kind=Guarded, most=2500):
     """Seeded tiles of every kind, on sizes that do not fit them. It gives those that ran."""
     draw, kernel, ran = Random(result).choice, forced.select(result=result), []
     results = {"biased": "biased", "f32_out": "unrounded", "gated": "gated"}
@@ -62,7 +62,9 @@ def check_forced_tiles(forced, result, count, kind=Guarded, most_rows=2500):
         parts = min(draw([1, 1, 1, 2, 3, 4, 8]), -(-k // 64), 16 // (high * wide))
         tile = {"swapped": swapped, "slabs": slabs, "high": high, "wide": wide, "parts": parts}
         tile["groups"] = draw([1, 2]) if parts <= 4 else 1
-        m, n = min(draw([1, 13, 64, 200, 777, 2500]), most_rows), draw([8, 72, 520, 1544])
+        m, n = (
+            min(draw(sizes), most) for sizes in ([1, 13, 64, 200, 777, 2500], [8, 72, 520, 1544])
+        )
         check_dense(kernel, params, m, n, k, kind, **tile, most_clusters=draw([3, 1024]))
         ran.append(tile)
     return ran

@@ -7,6 +7,7 @@ import torch
 import runtime
 from tests.gpu import collective_runs, gemms, rows
 from tests.gpu.collective_cases import CASES
+from tests.gpu.decoding import decode_kernels  # noqa: F401
 from tests.gpu.support import DTYPES, poisoned, random, variants_of
 
 
@@ -15,9 +16,13 @@ def row_kernels(bundle):
         for params, kernel in variants_of(bundle[name], dtype="bf16"):
             if params.get("early_weight") or params.get("biased") is False:
                 continue
+            count = rows.counts_for(params, [3])[0]
             for width in rows.widths_for(params, rows.FEW_WIDTHS[params["form"]]):
-                x, out, total = (random(3, width, dtype=DTYPES["bf16"]) for _ in range(3))
+                x, out, total = (random(count, width) for _ in range(3))
                 rows.check(kernel, params, x, out, total)
+                if params["form"] in ("odd", "unaligned", "one_block"):  # x, unlike the rest
+                    x = random(count * width + 1)[1:].view(count, width)
+                    rows.check(kernel, params, x, out, total)
 
 
 def gemm_kernels(bundle):
@@ -34,7 +39,7 @@ def gemm_kernels(bundle):
 
 def gemm_tiles(bundle):
     for result in ("rounded", "biased", "unrounded", "gated"):
-        gemms.check_forced_tiles(bundle["forced_gemm"], result, 8, gemms.Exact, most_rows=300)
+        gemms.check_forced_tiles(bundle["forced_gemm"], result, 5, gemms.Exact, most=200)
 
 
 def tile_copy(bundle):

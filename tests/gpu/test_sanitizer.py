@@ -42,6 +42,7 @@ def sanitized(tool, bundle, *jobs):
     [
         ("row_kernels", 16),
         ("gemm_kernels", 16),
+        ("decode_kernels", 16),
         ("tile_copy", 16),
         ("collectives", 16),
         ("collectives", 1),

@@ -128,7 +128,24 @@ def _decided_by(spec: Spec) -> dict[str, str]:
         if "shape" in arg.keys:
             texts |= {f"shape[{i}]": text for i, text in enumerate(arg.keys["shape"].items)}
         found |= {f"{arg.name}.{part}": text for part, text in texts.items() if text in axes}
-    return found
+    return found | _decided_through_expressions(spec, set(found.values()))
+
+
+def _decided_through_expressions(spec: Spec, named: set[str]) -> dict[str, str]:
+    """Axes that nothing shows but an expression in an output, as in `f32 if wide else dtype`."""
+    shown, behind_outputs = set(named), {}
+    for arg, conditions in _visible(spec):
+        formulas = [f for key in ("shape", "count", *TENSOR_KINDS) if (f := arg.keys.get(key))]
+        shown |= axes_behind(spec, conditions)
+        if arg.kind == "output":
+            behind_outputs[arg.name] = axes_behind(spec, formulas)
+        else:
+            shown |= axes_behind(spec, formulas)
+    return {
+        f"{name}.choice of {axis}": axis
+        for name, axes in behind_outputs.items()
+        for axis in sorted(axes - shown)
+    }
 
 
 def _arguments(spec: Spec, jobs: Sequence[Job]) -> tuple[Argument, ...]:

@@ -12,6 +12,7 @@ from ._tracing import (
     Number,
     ceil_div,
     choose,
+    greatest,
     is_fixed,
     is_hopper_or_later,
     largest_cluster,
@@ -37,10 +38,6 @@ class Geometry(NamedTuple):
 
 def vector_of(matrix: cute.Tensor) -> int:
     return int(VECTOR_BYTES * 8 // matrix.element_type.width)
-
-
-def greatest(a: Number, b: Number) -> Number:
-    return choose(a > b, a, b)
 
 
 def rounds(count: Number, lanes: Number) -> Number:

@@ -14,9 +14,20 @@ from typing import Any
 from cutlass import Float32, Int32, Int64, cute
 from cutlass.cute.nvgpu import CopyUniversalOp
 
-from ._row_geometry import greatest, rounds, vector_of
+from ._row_geometry import rounds, vector_of
 from ._row_share import Place, RowShare, check_dtype
-from ._tracing import VECTOR_BYTES, WARP, Number, choose, either, is_fixed, least, pure_ptx, when
+from ._tracing import (
+    VECTOR_BYTES,
+    WARP,
+    Number,
+    choose,
+    either,
+    greatest,
+    is_fixed,
+    least,
+    pure_ptx,
+    when,
+)
 
 _PAIR_BYTES = 8
 _FUNNEL_SHIFT = "shf.r.wrap.b32 {$w0}, {$r0}, {$r1}, {$r2};"

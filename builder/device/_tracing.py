@@ -30,6 +30,10 @@ def least(a: Number, b: Number) -> Number:
     return choose(a < b, a, b)
 
 
+def greatest(a: Number, b: Number) -> Number:
+    return choose(a < b, b, a)
+
+
 def ceil_div(value: Number, divisor: Number) -> Number:
     return (value + divisor - 1) // divisor
 

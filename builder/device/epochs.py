@@ -16,6 +16,7 @@ from ._tracing import choose, when
 __all__ = ["Call", "Link", "guess_number", "reached_by"]
 
 _NEXT, _RUNNING, _MISSING, _BLOCKS = range(4)
+_LONG_WAIT = 1_000_000  # nanoseconds
 _MOST_RANKS = 16
 
 
@@ -53,20 +54,26 @@ def _leads_last_block() -> Boolean:
 
 
 @cute.jit
-def _keep_looking(look: Callable[[], Int32], missing: Int32, timeout: Int64) -> Int32:
-    start, in_time = cute.arch.globaltimer(), Boolean(True)
-    while missing != 0 and in_time:
+def _keep_looking(look: Callable[[], Int32], missing: Int32, link: Link) -> tuple[Int32, Boolean]:
+    """The ranks that are still missing, and whether an earlier block had given up on the call."""
+    start, in_time, given_up = cute.arch.globaltimer(), Boolean(True), Boolean(False)
+    asked = Boolean(False)
+    while missing != 0 and in_time and not given_up:
         # The clock first: a process that was put to sleep still gets one more look.
-        in_time = cute.arch.globaltimer() - start < timeout
+        waited = cute.arch.globaltimer() - start
+        in_time = waited < link.timeout
+        if waited > _LONG_WAIT and not asked:  # `sound` came through L1, and may have missed this.
+            asked = Boolean(True)
+            given_up = words.load_volatile(words.address_of(link.state, _MISSING), 1)[0] != 0
         missing = look()
-    return missing
+    return missing, given_up
 
 
 @cute.jit
 def _await(look: Callable[[], Int32], missing: Int32, link: Link, sound: Boolean) -> Int32:
     if missing != 0 and sound:
-        missing = _keep_looking(look, missing, link.timeout)
-        if missing != 0:
+        missing, given_up = _keep_looking(look, missing, link)
+        if missing != 0 and not given_up:
             cute.arch.atomic_or(link.state.iterator + _MISSING, missing)
             for rank in cutlass.range(_MOST_RANKS, unroll=1):
                 if missing >> rank & 1 != 0:
@@ -95,7 +102,7 @@ class Call:
     def close(self, period: int | None = None) -> None:
         """Moves on to the next number: modulo `period`, or else modulo 2**32."""
         following = self.number + 1 if period is None else (self.number + 1) % period
-        # The last block, so that the others have made their guesses by then.
+        # The last block, so that the others have nearly always made their guesses by then.
         when(_leads_last_block(), lambda: self._write(_NEXT, following))
 
     def await_ranks(self, look: Callable[[], Int32]) -> Boolean:

@@ -3,6 +3,6 @@
 Each also takes Python's numbers, and then leaves nothing to decide at run time.
 """
 
-from ._tracing import choose, either, fold, least, repeat, when
+from ._tracing import choose, either, fold, greatest, least, repeat, when
 
-__all__ = ["choose", "either", "fold", "least", "repeat", "when"]
+__all__ = ["choose", "either", "fold", "greatest", "least", "repeat", "when"]

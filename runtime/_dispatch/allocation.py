@@ -78,19 +78,6 @@ def _with_defaults(family: Family, selection: Selection, values: Values) -> dict
     return completed | defaults
 
 
-def _at_defaults(interface: Interface, variants: list[StoredVariant]) -> list[StoredVariant]:
-    """For an axis that decides an output through an expression, such as its dtype's."""
-    for axis in interface.axes:
-        if (
-            axis.role == "inferred"
-            and axis.default
-            and axis.name not in interface.decided_by.values()
-        ):
-            usual = {axis.name: axis.default[0]}
-            variants = [variant for variant in variants if is_selected(usual, variant)] or variants
-    return variants
-
-
 def _nesting(
     rule: TensorRule, leading: int, signature: Signature, strides: dict[str, int]
 ) -> tuple[tuple[int, int], ...]:
@@ -195,7 +182,6 @@ def plan_allocation(
     variants, cell = with_any_outputs(family, selection, values, targets)
     selection = _with_defaults(family, selection, values)
     variants = [variant for variant in variants if is_selected(selection, variant)]
-    variants = _at_defaults(family.interface, variants)
     options = [found for v in variants if (found := outputs_of(v, values, leaves))]
     fewest = min((len(outputs) for outputs, _ in options), default=0)
     options = [option for option in options if len(option[0]) == fewest]

@@ -38,7 +38,7 @@ def divide(value: Int32, divisor: Any) -> tuple[Int32, Int32]:
 def load_if(
     wanted: Boolean, address: Int64, count: int = 4, otherwise: int = 0
 ) -> tuple[Int32, ...]:
-    """One or four words. They come from L2, so a load before the wait leaves none stale in L1."""
+    """One or four words. They come from L2, and leave nothing in L1."""
     names = [f"{{$w{index}}}" for index in range(count)]
     defaults = " ".join(f"mov.b32 {name}, {otherwise};" for name in names)
     target = f".v4.b32 {{ {', '.join(names)} }}" if count > 1 else f".b32 {names[0]}"

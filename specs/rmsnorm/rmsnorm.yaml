@@ -45,7 +45,7 @@ let:
   like_h100: 90 <= sm < 120   # in its clusters and shared memory
   # What a cluster holds.
   wide_limit: 2**30 if sm < 90 else (2**24 if like_h100 else 2**22) // bits(dtype)
-  # Up to 527 elements of 16 bits, the odd form has too few lanes to ask for a row's ends at once.
+  # `packed` goes on to 527 in 16 bits: below that, `odd` has too few lanes to fetch both ends at once.
   widest: >-
     (255 if dtype == f32 else 527) if form == 'packed'
     else narrow_limit if form in ['narrow', 'odd'] else wide_limit if form == 'wide' else 2**30

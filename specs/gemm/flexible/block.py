@@ -8,12 +8,12 @@ from typing import Any, NamedTuple
 import cutlass
 from cutlass import Int32, cute
 
-from builder.device.flow import choose, either, least, when
+from builder.device.flow import choose, either, greatest, least, when
 from products import TILE_K, WARP, WARPGROUP
 from schedules import BAND_ROWS
 
 from .exchange import Exchange
-from .geometry import Memory, Tile, cover, divide, most
+from .geometry import Memory, Tile, ceil_divide, divide
 from .ring import Ring, held
 
 
@@ -36,13 +36,13 @@ class Job(NamedTuple):
 
 def share_out(tile: Tile, m: Int32, n: Int32, k: Int32, resident: Int32) -> tuple[Job, Int32]:
     """The job, and the clusters that it needs of the `resident` ones."""
-    down, across = cover(m, tile.rows * tile.high), cover(n, tile.columns * tile.wide)
-    tiles, all_steps, rows = down * across, cover(k, TILE_K), least(tile.rows, m)
-    clusters = least(tiles, most(resident, 1))  # The runtime refuses a cluster that does not fit.
+    down, across = ceil_divide(m, tile.rows * tile.high), ceil_divide(n, tile.columns * tile.wide)
+    tiles, all_steps, rows = down * across, ceil_divide(k, TILE_K), least(tile.rows, m)
+    clusters = least(tiles, greatest(resident, 1))  # With none resident, the runtime refuses it.
     turns, steps = divide(tiles, clusters), divide(all_steps, tile.parts)
     job = Job(
         last_row=m - rows,
-        last_column=most(n - tile.columns, 0),
+        last_column=greatest(n - tile.columns, 0),
         down=down,
         across=across,
         band=divide(BAND_ROWS, tile.rows * tile.high),
@@ -51,7 +51,7 @@ def share_out(tile: Tile, m: Int32, n: Int32, k: Int32, resident: Int32) -> tupl
         steps=steps,
         longer_parts=all_steps - steps * tile.parts,
         # A block's part of a stage starts where the swizzle does, at a multiple of 8 rows.
-        fetched_rows=choose(tile.wide > 1, 8 * cover(rows, 8 * tile.wide), rows),
+        fetched_rows=choose(tile.wide > 1, 8 * ceil_divide(rows, 8 * tile.wide), rows),
         fetched_columns=divide(tile.columns, tile.high),
         side_by_side=divide((1 << tile.sharers) - 1, (1 << tile.high) - 1),
     )
@@ -86,7 +86,7 @@ class Block:
             lambda: Int32(0),
             number,
         )
-        within, height = number - top * job.across, most(least(job.down - top, job.band), 1)
+        within, height = number - top * job.across, greatest(least(job.down - top, job.band), 1)
         across = divide(within, height)
         down = top + within - across * height
         return (

@@ -59,7 +59,7 @@ def _shapes(groups: int, swapped: bool, *clusters: tuple[int, int, int]) -> list
 
 
 # Only shapes that are the best for some calls, since each one costs the host time.
-FEW_ROWS = 2 * SLAB  # Up to here, a block takes half an SM.
+FEW_ROWS = 2 * SLAB  # Their tiles take half an SM, so two blocks fit on one.
 FOR_FEW_ROWS = [Shape(1, True, parts=parts) for parts in (1, 2, 3, 4, 8)]
 SWAPPED = [
     *FOR_FEW_ROWS,
@@ -96,8 +96,8 @@ Choice = tuple[Tile, Int32]  # and how many of its clusters are resident
 
 
 def pose(m: Int32, n: Int32, k: Int32, resident: Sequence[Int32], slabs: int | None) -> Problem:
-    """The limits here and below change no choice. They let the builder see that nothing overflows,
-    where it would add ten times as many instructions to check it."""
+    """The limits here and below change no choice that matters. They show the builder that nothing
+    overflows, where it would add ten times as many instructions to check it."""
     m, n, k = (Uint64(cutlass.min(size, 1 << 18)) for size in (m, n, k))
     counts = (Uint64(cutlass.min(cutlass.max(count, 0), 1024)) for count in resident)
     return Problem(m, n, k, dict(zip(CLUSTER_SIZES, counts, strict=True)), slabs=slabs)
@@ -177,14 +177,17 @@ def _where(condition: Any, first: Tile, second: Tile) -> Tile:
 
 def best_of(problem: Problem, shapes: Sequence[Shape]) -> Choice:
     """A tie goes to the earlier shape."""
-    least, (best, resident) = Uint64(NEVER + 1), _no_choice()
+    shortest, (best, resident) = Uint64(NEVER + 1), _no_choice()
     for shape in shapes:
         cover = _cover_with(problem, shape)
         time = _call_time(problem, shape, cover)
         tile = Tile(*map(Int32, (shape.groups, cover.slabs, *shape[1:])))
         clusters = problem.resident[shape.blocks] * problem.blocks_per_sm
-        best, resident = _where(time < least, tile, best), choose(time < least, clusters, resident)
-        least = cutlass.min(time, least)
+        best, resident = (
+            _where(time < shortest, tile, best),
+            choose(time < shortest, clusters, resident),
+        )
+        shortest = cutlass.min(time, shortest)
     return best, resident
 
 

@@ -5,10 +5,10 @@ from typing import Any
 
 from cutlass import Float32, Int32, cute
 
-from builder.device.flow import least, repeat, when
+from builder.device.flow import greatest, least, repeat, when
 from products import WARPGROUP
 
-from .geometry import PARTIAL_SLAB_BYTES, Memory, Tile, divide, most
+from .geometry import PARTIAL_SLAB_BYTES, Memory, Tile, divide
 from .ring import Ring, shared_pointer
 from .slabs import HELD, each_slab
 
@@ -31,7 +31,7 @@ class Exchange:
         cute.arch.mbarrier_init(self._arrived, 1)
 
     def begin(self) -> None:
-        slabs = most(self.stop - self.start, 0) * (self._tile.parts - 1) * self._tile.groups
+        slabs = greatest(self.stop - self.start, 0) * (self._tile.parts - 1) * self._tile.groups
         expect = partial(cute.arch.mbarrier_arrive_and_expect_tx, self._arrived)
         when(cute.arch.thread_idx()[0] == 0, partial(expect, slabs * PARTIAL_SLAB_BYTES))
         when(self._memory.reuses_stages == 0, cute.arch.cluster_arrive_relaxed)

@@ -7,9 +7,9 @@ can take either side: a tile is *swapped* if the weights are on the rigid one.
 
 from typing import Any, NamedTuple
 
-from cutlass import Int32, Uint32
+from cutlass import Boolean, Int32, Uint32
 
-from builder.device.flow import choose, least
+from builder.device.flow import choose, greatest, least
 from products import MMA_ROWS, TILE_K
 
 SLAB = 16
@@ -30,12 +30,8 @@ def divide(value: Any, divisor: Any) -> Int32:
     return Int32(Uint32(value) // Uint32(divisor))
 
 
-def cover(value: Any, unit: Any) -> Int32:
+def ceil_divide(value: Any, unit: Any) -> Int32:
     return divide(value + unit - 1, unit)
-
-
-def most(a: Any, b: Any) -> Int32:
-    return choose(a > b, a, b)
 
 
 class Tile(NamedTuple):
@@ -73,11 +69,16 @@ class Memory(NamedTuple):
     reuses_stages: Int32  # for the inbox
     size: Int32
 
+    @property
+    def has_several_tiles(self) -> Boolean:
+        """With only one, the result waits where the stages were."""
+        return self.staging != 0
+
 
 def lay_out(tile: Tile, steps: Int32, several_tiles: Any, slab_bytes: int, room: Int32) -> Memory:
     """A block with a single tile uses its stages again, for the partial sums and the result."""
     stage_bytes = (tile.groups * MMA_ROWS + tile.slabs * SLAB) * ROW_BYTES
-    share = cover(tile.slabs, tile.parts)
+    share = ceil_divide(tile.slabs, tile.parts)
     slots = choose(several_tiles, least(tile.slabs, PIECE * PIECE_BUFFERS), tile.slabs)
     result = slots * tile.groups * slab_bytes
     sums = share * (tile.parts - 1) * tile.groups * PARTIAL_SLAB_BYTES
@@ -87,6 +88,6 @@ def lay_out(tile: Tile, steps: Int32, several_tiles: Any, slab_bytes: int, room:
     stages = choose(several_tiles, stages, least(stages, steps))
     ring = stages * stage_bytes
     staging = choose(several_tiles, ring, 0)
-    inbox = most(staging + result, choose(reuses, 0, ring))
-    size = BARRIER_BYTES + most(inbox + sums, ring)
+    inbox = greatest(staging + result, choose(reuses, 0, ring))
+    size = BARRIER_BYTES + greatest(inbox + sums, ring)
     return Memory(stages, stage_bytes, share, inbox, staging, slots, Int32(reuses), size)

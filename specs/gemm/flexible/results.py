@@ -9,12 +9,12 @@ from cutlass import BFloat16, Boolean, Float32, Int32, Int64, cute
 from cutlass.experimental.cuda.tensor_map import TensorMap
 
 import boxes
-from builder.device.flow import choose, least, repeat, when
+from builder.device.flow import choose, greatest, least, repeat, when
 from builder.device.reductions import exp
 from products import MMA_ROWS, WARPGROUP
 
 from .block import Block
-from .geometry import MOST_SLABS, PIECE, PIECE_BUFFERS, SLAB, divide, most
+from .geometry import MOST_SLABS, PIECE, PIECE_BUFFERS, SLAB, divide
 from .ring import shared_pointer
 from .slabs import HELD
 
@@ -115,7 +115,7 @@ def store(
     lane = cute.arch.shuffle_sync(cute.arch.lane_idx(), cute.arch.lane_idx())
     own = result.offset(warp & 3, lane, swapped)
     own_in_square = (16 * (warp & 3) + (lane & 15)) * 128 + (lane >> 4 ^ lane & 7) * 16
-    several_tiles = memory.staging != 0
+    several_tiles = memory.has_several_tiles
 
     def await_buffer(pending: int) -> None:
         cute.arch.cp_async_bulk_wait_group(pending, read=True)
@@ -123,7 +123,7 @@ def store(
 
     def from_piece(piece: int) -> None:
         base = piece * PIECE
-        first, stop = most(owned[0], base), least(owned[1], base + PIECE)
+        first, stop = greatest(owned[0], base), least(owned[1], base + PIECE)
         slot = choose(several_tiles, piece % PIECE_BUFFERS * PIECE, base)
         buffer = buffers + slot * result.slab_bytes
         square = False if result.always_swapped else ~swapped & (stop - first == PIECE)

@@ -88,13 +88,13 @@ def multiply(
         warpgroup.wait_group(0)
         return ended
 
-    def among(least: int, most: int) -> tuple[Place, Int32]:
-        if least == most:
-            return at_width(least * SLAB)
-        middle = (least + most) // 2
-        halves = partial(among, least, middle), partial(among, middle + 1, most)
+    def among(first: int, last: int) -> tuple[Place, Int32]:
+        if first == last:
+            return at_width(first * SLAB)
+        middle = (first + last) // 2
+        halves = partial(among, first, middle), partial(among, middle + 1, last)
         return either(slabs <= middle, *halves, (place, place.full))
 
-    following, last = among(possible_slabs[0], possible_slabs[-1])
-    ring.release(last)
+    following, stage = among(possible_slabs[0], possible_slabs[-1])
+    ring.release(stage)
     return following

@@ -44,7 +44,7 @@ def compute(
         when(tile.parts > 1, partial(exchange.add_up, total))
         if addends:
             addends.add_to(total, exchange.start, exchange.stop)
-        when(block.memory.staging == 0, meet)  # The result is about to replace the stages.
+        when(~block.memory.has_several_tiles, meet)  # The result is about to replace the stages.
         results.store(result, total, block, outs, corner, warp)
         return place
 

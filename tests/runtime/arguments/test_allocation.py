@@ -107,7 +107,15 @@ def test_a_shape_that_does_not_follow_is_said_so(make, driver):
     assert not kernel.supports(zeros(2, 6)) and driver.launches() == []
 
 
-@pytest.mark.parametrize("form", ["{output: kind, shape: [m]}", "{output: f32, shape: [m, top]}"])
+@pytest.mark.parametrize(
+    "form",
+    [
+        "{output: kind, shape: [m]}",
+        "{output: f32 if kind == f32 else i64, shape: [m]}",
+        "{output: f32, shape: [m, top]}",
+        "{output: f32, shape: [m, 2 * top]}",
+    ],
+)
 @pytest.mark.parametrize("where", ["true", "kind == f32 and top == 2"])
 def test_what_to_compute_is_never_guessed(make, form, where):
     matrix = f"matrix: {{kind: [f32, i32], top: [2, 4]}}, where: {where}"
@@ -121,7 +129,7 @@ def test_what_to_compute_is_never_guessed(make, form, where):
 
 
 def test_variants_that_disagree_are_named(make):
-    kernel = make("out: {output: f32, shape: [m, top * 2]}", "matrix: {top: [2, 4]}")
+    kernel = make("out: {output: f32, shape: [m, top * 2]}", "tune: {top: [2, 4]}")
     with pytest.raises(runtime.CallError, match=r"out as f32 \[5, 4\], out as f32 \[5, 8\]"):
         kernel(zeros(5, 6))
 

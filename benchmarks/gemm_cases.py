@@ -1,5 +1,7 @@
 """What benchmarks/gemms.py measures: each GEMM and its peer, on the same tensors."""
 
+import statistics
+import time
 from collections.abc import Callable, Iterator, Mapping
 from functools import partial
 from typing import Any, NamedTuple
@@ -77,6 +79,28 @@ def layers(ours: runtime.Bundle, shapes: Mapping[str, tuple[int, int]]) -> Itera
         weights, calls = rotating_weights(n, k), {OURS: ours["gemm"], PEER: cublas}
         for m in ROWS:
             yield compared(name, calls, random(m, k), weights, random(m, n))
+
+
+def _host_microseconds(call: Call, operands: list[tuple[Any, Any, Any]]) -> float:
+    torch.cuda.synchronize()
+    start = time.perf_counter()
+    for given in operands:
+        call(*given)
+    return (time.perf_counter() - start) * 1e6 / len(operands)
+
+
+def on_the_host(ours: runtime.Bundle) -> Iterator[Result]:
+    """The calls are small and few, so that the host never waits for the GPU."""
+    a, b, out = random(1024, 64), random(64, 64), random(1024, 64)
+    calls: dict[str, Call] = {OURS: ours["gemm"], PEER: cublas}
+    for name, rows in {"one size": [200] * 400, "400 sizes in turn": range(200, 600)}.items():
+        operands = [(a[:m], b, out[:m]) for m in rows]
+        with torch.inference_mode():
+            times = {
+                label: statistics.median(_host_microseconds(call, operands) for _ in range(5))
+                for label, call in calls.items()
+            }
+        yield Result(name, (max(rows), *b.shape), times)
 
 
 def decoding(ours: runtime.Bundle) -> Iterator[Result]:

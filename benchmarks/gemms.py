@@ -2,7 +2,7 @@
 
     python benchmarks/gemms.py [--bundle FOLDER] [--json FILE]
 
-It takes about a minute. `scripts/build-gpu-bundles` makes the bundle, on a machine with the DSL.
+It takes about half a minute. `scripts/build-gpu-bundles` makes the bundle, where the DSL is.
 """
 
 import argparse
@@ -56,6 +56,7 @@ def main() -> None:
     sections = {
         "Layers that the cost model was fitted to": (cases.layers(ours, FITTED), report_layers),
         "Layers that were held out": (cases.layers(ours, HELD_OUT), report_layers),
+        "Host time for a call": (cases.on_the_host(ours), report_each),
         "Decoding": (cases.decoding(ours), report_each),
         "Logits": (cases.logits(ours), report_each),
         "SwiGLU": (cases.gated(ours), report_each),

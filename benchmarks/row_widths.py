@@ -27,7 +27,8 @@ from benchmarks.kernels import judge, spread
 PEER = "torch.compile"
 # Routers, heads, hidden sizes and vocabularies; and widths just past a power of two, which leave
 # the most lanes idle.
-WIDTHS = (8, 9, 12, 24, 33, 60, 64, 132, 257, 521, 1001, 1028, 2880, 4099, 8200, 50_257, 262_143)
+WIDTHS = (8, 9, 12, 24, 33, 60, 64, 132, 257, 269, 520, 521, 1001, 1028, 1049, 2880, 4099, 8200)
+WIDTHS += (50_257, 262_143)
 
 Case = tuple[str, str, int]  # the kernel, the dtype and the width
 

@@ -41,7 +41,7 @@ let:
   wide_limit: 2**30 if sm < 90 else (2**24 if like_h100 else 2**22) // bits(dtype)
   # Two shifted columns take many registers, so `odd` has half the width and `packed` takes more.
   widest: >-
-    (255 if dtype == f32 else 1023) if form == 'packed' else narrow_limit if form == 'narrow'
+    1023 if form == 'packed' else narrow_limit if form == 'narrow'
     else narrow_limit // 2 if form == 'odd' else wide_limit if form == 'wide' else 2**30
 init:
   early_weight: early_weight
@@ -78,5 +78,8 @@ args:
 when:
   - form != 'packed' or x_pitch == out_pitch == n
   - form != 'packed' or not fused or residual_pitch == residual_out_pitch == n
-  # Other forms are faster for fewer rows, and for those that fill their lanes, and for odd ones from 528.
-  - form != 'packed' or (m >= 16384 and n * bits(dtype) % 2048 != 0 and (n < 528 or n % 2 == 0))
+  # Other forms are faster for fewer rows, and for those that fill their lanes.
+  - form != 'packed' or (m >= 16384 and n * bits(dtype) % 2048 != 0)
+  # Longer rows are packed only at the widths at which that measured faster.
+  - form != 'packed' or dtype == f32 or n < 528 or n % 2 == 0
+  - form != 'packed' or dtype != f32 or n < 256 or (n < 768 and n % 4 != 0)

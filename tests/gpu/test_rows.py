@@ -78,6 +78,15 @@ def test_any_width_and_alignment_is_taken_without_selecting(bundle, name):
         rows.check(bundle[name], params, x, out, None)
 
 
+@pytest.mark.parametrize("name", rows.NAMES)
+@pytest.mark.parametrize("dtype", ["bf16", "f32"])
+def test_many_rows_between_the_packed_and_the_odd_form(bundle, name, dtype):
+    for width, extras in itertools.product((261, 521, 522, 767, 1022, 1049, 2073), (False, True)):
+        params = {"fused": extras, "with_lse": extras, "biased": extras and name == "layernorm"}
+        x, out, total = (random(rows.MANY, width, dtype=DTYPES[dtype]) for _ in range(3))
+        rows.check(bundle[name], params, x, out, total)
+
+
 @pytest.mark.parametrize("name", rows.NAMES[:3])
 @pytest.mark.parametrize("width", [13, 60, 1000, 1001, 2051, 50_257, 100_000, 2_500_008])
 def test_an_output_may_be_an_input(bundle, name, width):
@@ -88,10 +97,10 @@ def test_an_output_may_be_an_input(bundle, name, width):
         rows.check(bundle[name], {"fused": True}, x, poisoned(count, width), x)
         rows.check(bundle[name], {"fused": True}, x, x, poisoned(count, width))
         weight, residual, out = random(width), random(count, width), poisoned(count, width)
-        apart = poisoned(2, count, width)
+        apart = [poisoned(count, width) for _ in range(2)]  # aligned alike, so in the same form
         bundle[name](x, weight, apart[0], residual=residual, residual_out=apart[1])
         bundle[name](x, weight, out, residual=residual, residual_out=residual)
-        assert torch.equal(torch.stack([out, residual]), apart)
+        assert torch.equal(out, apart[0]) and torch.equal(residual, apart[1])
 
 
 @pytest.mark.parametrize("width", [61, 1000, 1001, 50_257, 100_000])

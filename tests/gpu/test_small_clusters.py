@@ -46,7 +46,7 @@ def test_gemms(capped, max_cluster):
     for gathered in (False, True):
         grouped = {"dtype": "bf16", "gathered": gathered}
         gemms.check_grouped(capped["grouped_gemm"], grouped, [0, 129, 300], 520, 200)
-    why = capped["gemm"].explain(random(1, 3584), random(64, 3584), poisoned(1, 64))
+    why = capped["gemm"].explain(random(1, 16384), random(64, 16384), poisoned(1, 64))
     assert math.prod(why.launches[0].grid) == max_cluster
 
 

@@ -52,7 +52,8 @@ class CrossEntropy:
                 if label >= 0 and label < logits.shape[1]:
                     picked = Float32(elements[Int32(label)])
                 log_total = cute.math.log(total)
-                loss[index] = Float32(0) if label == ignore_index else peak - picked + log_total
+                own = Float32(0) if label == ignore_index else peak - picked + log_total
+                store_if_given(loss, index, own)  # The DSL 4.8 cannot assign to it here.
                 store_if_given(lse, index, peak + log_total)
 
         each_row(work, self.plan, logits, EXPONENTIALS)

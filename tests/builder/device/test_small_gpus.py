@@ -74,8 +74,8 @@ def test_every_gemm_is_served_and_a_narrow_one_splits_k_as_far_as_fits(bundle, m
     for m, n, k in itertools.product((1, 17, 64, 128, 129, 4096), (8, 896, 14336), (8, 7168)):
         operands = raw("f16", m, k), raw("f16", n, k), raw("f16", m, n)
         _, launch = served(bundle["gemm"], 90, most, *operands)
-        if m <= 32 and (n, k) == (8, 7168):
-            assert launch.cluster == (1, most, 1)
+        if m <= 32 and (n, k) == (8, 7168):  # Two slabs of rows may be two tiles.
+            assert math.prod(launch.grid) >= most and launch.cluster[1] * -(-m // 16) >= most
         a, out = raw("bf16", m, k), raw("bf16", m, n)
         for indices in (None, raw("i32", m)):
             groups = raw("bf16", 3, n, k), out, raw("i32", 3), indices

@@ -90,11 +90,15 @@ def _always_there(
     return lambda setting: even_handed and repr(as_stored(tuple(setting.values()))) in kept
 
 
+def _shown_by(arg: ArgSpec) -> list[Formula]:
+    """The formulas whose values can be read off the argument of a call."""
+    return [arg.keys[key] for key in ("shape", "count", *TENSOR_KINDS) if key in arg.keys]
+
+
 def _inferred_axes(spec: Spec, jobs: Sequence[Job]) -> set[str]:
     """Judged on the whole matrix, so that `where` cannot make a choice for the caller."""
     visible = _visible(spec)
-    shown = ("shape", "count", *TENSOR_KINDS)
-    formulas = [f for arg, ifs in visible for f in (*ifs, *map(arg.keys.get, shown)) if f]
+    formulas = [f for arg, ifs in visible for f in (*ifs, *_shown_by(arg))]
     inferred = axes_behind(spec, formulas)
     axes = [axis for axis in spec.axes if axis.name in inferred]
     others = {axis.name: axis.values[0] for axis in spec.axes}
@@ -135,7 +139,7 @@ def _decided_through_expressions(spec: Spec, named: set[str]) -> dict[str, str]:
     """Axes that nothing shows but an expression in an output, as in `f32 if wide else dtype`."""
     shown, behind_outputs = set(named), {}
     for arg, conditions in _visible(spec):
-        formulas = [f for key in ("shape", "count", *TENSOR_KINDS) if (f := arg.keys.get(key))]
+        formulas = _shown_by(arg)
         shown |= axes_behind(spec, conditions)
         if arg.kind == "output":
             behind_outputs[arg.name] = axes_behind(spec, formulas)

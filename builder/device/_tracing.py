@@ -19,11 +19,17 @@ def is_fixed(*values: Any) -> bool:
     return all(isinstance(value, int) for value in values)
 
 
+def pick(condition: Any, if_true: Any, if_false: Any) -> Any:
+    """A conditional with no branch, in the DSL type of `if_true`."""
+    kind = type(if_true)
+    return kind(cutlass.select_(condition, if_true, kind(if_false)))
+
+
 def choose(condition: Any, if_true: Number, if_false: Number) -> Number:
-    """A conditional with no branch, which stays a Python integer where it can."""
+    """The same for an Int32, which stays a Python integer where it can."""
     if is_fixed(condition):
         return if_true if condition else if_false
-    return Int32(cutlass.select_(condition, Int32(if_true), Int32(if_false)))
+    return pick(condition, Int32(if_true), if_false)
 
 
 def least(a: Number, b: Number) -> Number:
@@ -35,7 +41,7 @@ def greatest(a: Number, b: Number) -> Number:
 
 
 def ceil_div(value: Number, divisor: Number) -> Number:
-    return (value + divisor - 1) // divisor
+    return (value + (divisor - 1)) // divisor
 
 
 def power_of_two_above(value: Number, most: int) -> Number:
@@ -44,6 +50,12 @@ def power_of_two_above(value: Number, most: int) -> Number:
     for exponent in range(most.bit_length() - 1):
         result = choose(value > 1 << exponent, 2 << exponent, result)
     return result
+
+
+def power_of_two_below(value: Number, most: int) -> Number:
+    """The greatest power of two that is at most `value` and `most`, or 1."""
+    halves = (1 << exponent for exponent in range(most.bit_length() - 1))
+    return 1 + sum(choose(value >= 2 * half, half, 0) for half in halves)
 
 
 @cute.jit

@@ -16,6 +16,7 @@ __all__ = [
     "load_acquire",
     "load_pinned",
     "load_volatile",
+    "prefetch",
     "store_pinned",
     "store_release",
     "store_volatile",
@@ -55,6 +56,12 @@ def address_of(tensor: cute.Tensor, *index: Any) -> Int64:
     """Of that element, or of the first. It is worked out in 64 bits."""
     offset = sum(Int64(at) * stride for at, stride in zip(index, tensor.stride, strict=False))
     return Int64(tensor.iterator.toint()) + offset * (tensor.element_type.width // 8)
+
+
+def prefetch(address: Int64) -> Int64:
+    """Safe before the PDL wait, as L2 sees later stores. ptxas then works out the address early."""
+    cute.arch.inline_ptx("prefetch.global.L2 [{$r0}];", read_only_args=[Int64(address)])
+    return address
 
 
 def load_pinned(address: Int64, count: int = 4) -> Words:

@@ -4,7 +4,8 @@
  * addresses. So where all but the addresses are as before, only those need be checked and put in. */
 #include "launcher.h"
 
-enum { REPEAT_SLOTS = 256, MAX_REPEAT_BYTES = 65536 }; /* A cost model has 3,000 registers. */
+/* A repeat keeps its plan's registers, and a plan with a cost model has thousands. */
+enum { REPEAT_SLOTS = 256, MAX_REPEAT_BYTES = 65536 };
 
 typedef struct {
   uint32_t leaf, low_bits; /* those under `align_mask`, which decided among the candidates */

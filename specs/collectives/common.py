@@ -37,12 +37,6 @@ def own_place(threads: int = THREADS) -> tuple[Int32, Int32]:
     return token, (block * threads + cute.arch.thread_idx()[0]) * FRAGMENT
 
 
-def prefetch(address: Int64) -> Int64:
-    """Safe before the PDL wait, as L2 sees later stores. ptxas then works out the address early."""
-    cute.arch.inline_ptx("prefetch.global.L2 [{$r0}];", read_only_args=[address])
-    return address
-
-
 def read(tensor: cute.Tensor, *index: Any) -> cute.TensorSSA:
     return words.to_floats(words.load_pinned(words.address_of(tensor, *index)), tensor.element_type)
 

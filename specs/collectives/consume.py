@@ -14,7 +14,6 @@ from common import (
     THREADS,
     launch_for_each_fragment,
     own_place,
-    prefetch,
     read,
     rounded,
     sum_of,
@@ -172,7 +171,7 @@ def norm_kernel(
     token, column = own_place()
     sender, per_element = sender_of(mailbox, column, ranks), 1 / Float32(out.shape[1])
     guess = guess_number(link)
-    prefetch(words.address_of(weight, column))
+    words.prefetch(words.address_of(weight, column))
     pdl.wait()
     call = Call(link, guess=guess)
     held, gain = fusion.read(token, column), read(weight, column)

@@ -8,7 +8,6 @@ import exchange
 from builder.device import pdl, peers, words
 from builder.device.epochs import Call, Link, guess_number, reached_by
 from builder.device.flow import choose
-from common import prefetch
 from exchange import LANES, WORDS, Buffers, Place
 
 NOT_A_NUMBER = -1  # in every float type
@@ -31,7 +30,10 @@ class Send:
     @cute.kernel
     def kernel(self, x: cute.Tensor, buffers: Buffers, link: Link) -> None:
         place, everyone = own_place(buffers), peers.Everyone(buffers.table, self.transport)
-        store, own = everyone.store, prefetch(words.address_of(x, place.token) + 4 * place.word)
+        store, own = (
+            everyone.store,
+            words.prefetch(words.address_of(x, place.token) + 4 * place.word),
+        )
         pdl.wait()
         pdl.release()
         call, fragment = Call(link, opens=True), words.load_pinned(own)

@@ -10,7 +10,7 @@ import exchange
 from builder.device import pdl, peers, reductions, words
 from builder.device.epochs import Call, Link, guess_number
 from builder.device.flow import choose
-from common import FRAGMENT, prefetch, to_one
+from common import FRAGMENT, to_one
 from exchange import EMPTY, LANES, Buffers, Place
 
 SENDING_WARPS = 8  # of a block
@@ -56,8 +56,8 @@ def send_kernel(
     owner, heads = cute.arch.block_idx()[2], x.shape[1] // buffers.payload.shape[1]
     place, owners_head, column = own_place(heads, x.shape[2])
     store, head = to_one(peers.address_at(buffers.table, owner)), owner * heads + owners_head
-    own = prefetch(words.address_of(x, place.token, head, column))
-    prefetch(words.address_of(lse, place.token, head))
+    own = words.prefetch(words.address_of(x, place.token, head, column))
+    words.prefetch(words.address_of(lse, place.token, head))
     pdl.wait()
     pdl.release()
     call, fragment = Call(link, opens=True), words.load_pinned(own)

@@ -8,7 +8,7 @@ from cutlass import BFloat16, Boolean, Float32, Int32, Int64, const_expr, cute
 
 from builder.device import lamport, pdl, peers, words
 from builder.device.epochs import Call, Link
-from common import FRAGMENT, THREADS, launch_for_each_fragment, own_place, prefetch, read, to_one
+from common import FRAGMENT, THREADS, launch_for_each_fragment, own_place, read, to_one
 
 ROUTES_AT_ONCE = 8
 FINALIZING_THREADS = 64
@@ -75,10 +75,10 @@ def threads_for(routes: Routes | None) -> int:
 
 def prefetch_inputs(x: cute.Tensor, routes: Routes | None, token: Int32, column: Int32) -> None:
     if routes is None:
-        prefetch(words.address_of(x, token, column))
+        words.prefetch(words.address_of(x, token, column))
     else:
-        prefetch(words.address_of(routes.indices, token))
-        prefetch(words.address_of(routes.weights, token))
+        words.prefetch(words.address_of(routes.indices, token))
+        words.prefetch(words.address_of(routes.weights, token))
 
 
 class Publish:

@@ -15,7 +15,7 @@ from cutlass import Float32, Int32, const_expr, cute
 
 from builder.device import flow, lamport, pdl, peers, reductions, words
 from builder.device.epochs import Call, Link, guess_number, reached_by
-from common import FRAGMENT, own_place, prefetch, read, rounded, sum_of, to_one, write
+from common import FRAGMENT, own_place, read, rounded, sum_of, to_one, write
 
 THREADS = 64  # of a block in a cluster
 # A block that polls must never keep one that sends from starting, so the whole grid is resident.
@@ -97,7 +97,7 @@ def open_call(
     """Waits for the kernel before, and sends this block's tokens if that is among the steps."""
     first, tokens, guess = cute.arch.block_idx()[1], part.x.shape[0], guess_number(link)
     for errand in errands:
-        prefetch(words.address_of(part.x, first, errand.column))
+        words.prefetch(words.address_of(part.x, first, errand.column))
     pdl.wait()
     # Outside any branch, so that the fragments are asked for together with the call's number.
     call, held = Call(link, opens=True, guess=guess), load(part, errands, first)
@@ -137,7 +137,7 @@ def reduce_and_norm(
     threads: cutlass.Constexpr,
 ) -> None:
     everyone, (_, column) = peers.Everyone(part.table, transport), own_place(threads)
-    prefetch(words.address_of(weight, column))
+    words.prefetch(words.address_of(weight, column))
     call = open_call(part, [Errand(everyone.store, column, column)], link, steps, everyone.finish)
     if steps & POLLS != 0:
         if part.x.shape[0] <= CLUSTERS:

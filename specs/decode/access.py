@@ -2,17 +2,12 @@
 
 from typing import Any
 
-import cutlass
 from cutlass import Boolean, Int32, Int64, cute
+
+from builder.device import words
 
 WARP = 32
 VECTOR = 8  # 16-bit elements in one access
-
-
-def pick(condition: Boolean, if_true: Any, if_false: Any) -> Any:
-    """A conditional with no branch, in the type of `if_true`."""
-    kind = type(if_true)
-    return kind(cutlass.select_(condition, if_true, kind(if_false)))
 
 
 def within(index: Int32, count: Any) -> Boolean:
@@ -54,4 +49,4 @@ def load_if(
 @cute.jit
 def prefetch_if(wanted: Boolean, address: Int64) -> None:
     if wanted:
-        cute.arch.inline_ptx("prefetch.global.L2 [{$r0}];", read_only_args=[Int64(address)])
+        words.prefetch(address)

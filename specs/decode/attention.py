@@ -13,8 +13,9 @@ from cutlass import Boolean, Float32, Int32, cute
 
 import merging
 import online
-from access import WARP, divide, pick
+from access import WARP, divide
 from builder.device import pdl
+from builder.device.flow import pick
 from clusters import Gpu
 from online import HEADS
 from paging import Cache, Place

@@ -2,8 +2,9 @@
 
 from typing import NamedTuple
 
-import cutlass
 from cutlass import Int32
+
+from builder.device.flow import least, power_of_two_below
 
 
 class Gpu(NamedTuple):
@@ -12,5 +13,4 @@ class Gpu(NamedTuple):
 
     def cluster(self, wanted: Int32) -> Int32:
         """The greatest power of two that is at most `wanted` and fits, or 1."""
-        most = cutlass.min(wanted, self.largest_cluster)
-        return 1 + sum(Int32(most >= 2 * half) * half for half in (1, 2, 4, 8))
+        return power_of_two_below(least(wanted, self.largest_cluster), 16)

@@ -9,8 +9,9 @@ from typing import Any, NamedTuple
 import cutlass
 from cutlass import Boolean, Float32, Int32, Int64, cute
 
-from access import divide, pick
+from access import divide
 from builder.device import reductions, words
+from builder.device.flow import pick
 from online import HEADS, LOWEST, Registers, exp2, lane_parts
 
 QUAD = 4  # floats in one access

@@ -16,8 +16,9 @@ from typing import Any, NamedTuple
 
 from cutlass import BFloat16, Float32, Int32, cute
 
-from access import VECTOR, load_if, pick
+from access import VECTOR, load_if
 from builder.device import reductions, words
+from builder.device.flow import pick
 from tiles import Tile, lane_index
 
 HEADS = 8

@@ -9,8 +9,9 @@ import cutlass
 from cuda.bindings.driver import CUstream
 from cutlass import Float32, Int32, Int64, const_expr, cute
 
-from access import VECTOR, load_if, pick, prefetch_if, within
+from access import VECTOR, load_if, prefetch_if, within
 from builder.device import pdl, reductions, words
+from builder.device.flow import pick
 from paging import Cache
 
 THREADS = 128

@@ -10,8 +10,9 @@ import cutlass
 from cuda.bindings.driver import CUstream
 from cutlass import Float32, Int32, Int64, cute
 
-from access import pick, unsigned
+from access import unsigned
 from builder.device import pdl, words
+from builder.device.flow import pick
 from builder.device.reductions import ClusterReducer, Reduction
 from clusters import Gpu
 

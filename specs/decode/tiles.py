@@ -9,7 +9,8 @@ from typing import NamedTuple
 import cutlass
 from cutlass import Int32, Int64, cute
 
-from access import VECTOR, WARP, pick, prefetch_if
+from access import VECTOR, WARP, prefetch_if
+from builder.device.flow import pick
 from paging import Cache, Place
 
 TOKENS = 16

@@ -13,7 +13,7 @@ from cutlass import Float32, Int32, Int64, const_expr, cute, pipeline
 from cutlass.cute.nvgpu import cpasync
 
 import boxes
-from builder.device import pdl, swizzle, tma
+from builder.device import flow, pdl, swizzle, tma
 from partial_sums import InCluster, InWorkspace, Write
 from products import (
     MMA_ROWS,
@@ -66,8 +66,8 @@ class SkinnyBase:
     ) -> None:
         tiles, steps = cute.ceil_div(b.shape[0], MMA_ROWS), cute.ceil_div(a.shape[1], TILE_K)
         parts = cutlass.max(cutlass.min(blocks // tiles, steps // FEWEST_STEPS), 1)
-        if workspace is None:  # A power of two, up to the largest portable cluster.
-            parts = 1 + sum(Int32(parts >= 2 * half) * half for half in (1, 2, 4))
+        if workspace is None:  # The parts are a cluster, of a portable size.
+            parts = flow.power_of_two_below(parts, 8)
         weights, inputs = self.layouts(a.element_type)
         maps = tma.load_map(a, inputs), tma.load_map(b, weights)
         self.kernel(*maps, sink, workspace, steps, a.element_type).launch(

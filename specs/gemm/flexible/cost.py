@@ -13,7 +13,7 @@ from typing import Any, NamedTuple
 import cutlass
 from cutlass import Int32, Uint64
 
-from builder.device.flow import choose, either
+from builder.device.flow import ceil_div, choose, either, pick
 from products import MMA_ROWS, TILE_K
 
 from .geometry import MOST_GROUPS, MOST_SLABS, SLAB, Tile
@@ -103,10 +103,6 @@ def pose(m: Int32, n: Int32, k: Int32, resident: Sequence[Int32], slabs: int | N
     return Problem(m, n, k, dict(zip(CLUSTER_SIZES, counts, strict=True)), slabs=slabs)
 
 
-def _ceil_div(value: Any, unit: Any) -> Any:
-    return (value + (unit - 1)) // unit
-
-
 def _distinct(tiles: Uint64, rows: Any, draws: int) -> Uint64:
     """About how many rows those clusters want, if each draws one of the tiles at random."""
     return rows * draws * tiles // (tiles + (draws - 1))
@@ -126,14 +122,14 @@ def _cover_with(problem: Problem, shape: Shape) -> Cover:
     sides = (problem.n, shape.wide), (problem.m, shape.high)
     (rigid, rigid_blocks), (flexible, flexible_blocks) = sides if shape.swapped else sides[::-1]
     resident = cutlass.max(problem.resident[shape.blocks], 1) * problem.blocks_per_sm
-    lines = _ceil_div(rigid, shape.groups * MMA_ROWS * rigid_blocks)
-    all_slabs = _ceil_div(flexible, SLAB * flexible_blocks)
-    waves = _ceil_div(lines * _ceil_div(all_slabs, problem.slabs or MOST_SLABS), resident)
-    slabs = problem.slabs or _ceil_div(all_slabs, cutlass.max(waves * resident // lines, 1))
+    lines = ceil_div(rigid, shape.groups * MMA_ROWS * rigid_blocks)
+    all_slabs = ceil_div(flexible, SLAB * flexible_blocks)
+    waves = ceil_div(lines * ceil_div(all_slabs, problem.slabs or MOST_SLABS), resident)
+    slabs = problem.slabs or ceil_div(all_slabs, cutlass.max(waves * resident // lines, 1))
     slabs = cutlass.min(cutlass.max(slabs, 1), MOST_SLABS)
     if rigid_blocks == 4:  # Each of those fetches a part of the slabs, in whole swizzles of 8 rows.
         slabs += slabs & 1
-    strips = _ceil_div(all_slabs, slabs)
+    strips = ceil_div(all_slabs, slabs)
     blocks = cutlass.min(lines * strips, resident) * shape.blocks
     busy = cutlass.min(blocks * FULL // cutlass.max(problem.resident[1], 1), 2 * FULL)
     down, across = (strips, lines) if shape.swapped else (lines, strips)
@@ -146,7 +142,7 @@ def _step_time(m: Uint64, shape: Shape, cover: Cover) -> Uint64:
     rows, draws = cutlass.min(m, rows), max(BLOCKS_THAT_MERGE // shape.blocks, 2)
     products, into_sm = cover.slabs * PRODUCT[groups], (rows + columns) * ROW_INTO_SM
     fetches = rows * (ROW_INTO_TPC[0] // wide) + columns * (ROW_INTO_TPC[1] // high)
-    into_tpc = fetches * _ceil_div(cover.busy, FULL // 2)
+    into_tpc = fetches * ceil_div(cover.busy, FULL // 2)
     merged = _distinct(cover.down, rows * (high * ROW_INTO_GPC[0]), draws)
     merged += _distinct(cover.across, columns * (wide * ROW_INTO_GPC[1]), draws)
     into_gpc = merged * parts * cover.busy // FULL
@@ -158,8 +154,8 @@ def _step_time(m: Uint64, shape: Shape, cover: Cover) -> Uint64:
 
 def _call_time(problem: Problem, shape: Shape, cover: Cover) -> Uint64:
     groups, _, high, wide, parts = shape
-    steps, share = _ceil_div(problem.k, TILE_K), _ceil_div(cover.slabs, parts)
-    stepping = cover.waves * _ceil_div(steps, parts) * _step_time(problem.m, shape, cover)
+    steps, share = ceil_div(problem.k, TILE_K), ceil_div(cover.slabs, parts)
+    stepping = cover.waves * ceil_div(steps, parts) * _step_time(problem.m, shape, cover)
     reading = problem.n * problem.k * HUNDRED_WEIGHTS // 100
     time = cutlass.max(stepping, reading) + cutlass.min(stepping, reading) // 6
     time += cover.waves * share * (groups * STORE) + (MULTICAST if high * wide > 1 else 0)
@@ -168,7 +164,7 @@ def _call_time(problem: Problem, shape: Shape, cover: Cover) -> Uint64:
         time += SPLIT + parts * EACH_PART + share * ((parts - 1) * groups * RECEIVE)
         time += cover.slabs * cover.busy * (groups * SEND // FULL)
         possible &= (cover.waves == 1) & (steps >= parts)  # A block that splits K has one tile.
-    return Uint64(cutlass.select_(possible, time, Uint64(NEVER)))
+    return pick(possible, Uint64(time), NEVER)
 
 
 def _where(condition: Any, first: Tile, second: Tile) -> Tile:

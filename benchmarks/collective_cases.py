@@ -9,6 +9,7 @@ from typing import Any
 
 import torch
 
+from benchmarks.gpu_timing import random
 from runtime import collectives
 
 HIDDEN, LATENT, ROUTES, HEADS, HEAD_DIM = 7168, 3584, 8, 16, 512
@@ -26,10 +27,6 @@ class Case:
 
     def of_rank(self, rank: int) -> dict[str, Any]:
         return {k: v[rank] if isinstance(v, list) else v for k, v in self.arguments.items()}
-
-
-def _random(*shape: int, dtype: Any = torch.bfloat16) -> Any:
-    return torch.randn(*shape, device="cuda", dtype=dtype)
 
 
 def _norm(values: Any, weight: Any) -> Any:
@@ -56,12 +53,12 @@ def _add_and_norm(out: Any, total: Any, residual: Any, boxes: Any, weight: Any) 
 
 
 def norm(world: int, m: int, routed: bool = False) -> Case:
-    x, boxes, out, total, *ours = (_random(world, m, HIDDEN) for _ in range(6))
-    residual, weight = _random(m, HIDDEN).repeat(world, 1, 1), _random(HIDDEN)
+    x, boxes, out, total, *ours = (random(world, m, HIDDEN) for _ in range(6))
+    residual, weight = random(m, HIDDEN).repeat(world, 1, 1), random(HIDDEN)
     first: Any = (_send, [boxes, x], [])
     parts: list[Any] = list(x)
     if routed:
-        rows, weights = _random(world, m * ROUTES, HIDDEN), _random(world, m, ROUTES)
+        rows, weights = random(world, m * ROUTES, HIDDEN), random(world, m, ROUTES)
         indices = torch.randint(-1, m * ROUTES, (world, m, ROUTES), device="cuda")
         first = (_finalize, [boxes, rows, indices, weights], [])
         parts = list(map(collectives.Routed, rows, indices.int(), weights))
@@ -80,11 +77,11 @@ def _mix(out: Any, mixed: Any, streams: Any, boxes: Any, weight: Any, *coefficie
 
 
 def mix(world: int, m: int) -> Case:
-    x, boxes, out, ours = (_random(world, m, HIDDEN) for _ in range(4))
-    streams, mixed, our_streams = (_random(world, m, 4, HIDDEN) for _ in range(3))
+    x, boxes, out, ours = (random(world, m, HIDDEN) for _ in range(4))
+    streams, mixed, our_streams = (random(world, m, 4, HIDDEN) for _ in range(3))
     shapes = {"post": (m, 4), "comb": (m, 4, 4), "pre": (m, 4)}
-    shared = {"weight": _random(HIDDEN)}
-    shared |= {name: _random(*shape, dtype=torch.float32) for name, shape in shapes.items()}
+    shared = {"weight": random(HIDDEN)}
+    shared |= {name: random(*shape, dtype=torch.float32) for name, shape in shapes.items()}
     given = {
         "x": list(x),
         "out": list(ours),
@@ -113,10 +110,10 @@ def _join(out: Any, columns: Any) -> None:
 
 
 def tail(world: int, m: int) -> Case:
-    routed, routed_box = (_random(world, m, LATENT) for _ in range(2))
-    shared, shared_box, out, ours = (_random(world, m, HIDDEN) for _ in range(4))
-    weight, projection = _random(LATENT), _random(world, HIDDEN // world, LATENT) / 64
-    columns = _random(world, m, HIDDEN // world)
+    routed, routed_box = (random(world, m, LATENT) for _ in range(2))
+    shared, shared_box, out, ours = (random(world, m, HIDDEN) for _ in range(4))
+    weight, projection = random(LATENT), random(world, HIDDEN // world, LATENT) / 64
+    columns = random(world, m, HIDDEN // world)
     by_owner = shared_box.unflatten(2, (world, -1)).permute(2, 0, 1, 3)
     phases: Any = [
         (_send_two, [routed_box, shared_box, routed, shared], []),
@@ -135,9 +132,9 @@ def _merge(out: Any, parts: Any, levels: Any) -> None:
 
 
 def merge(world: int, m: int) -> Case:
-    x, box = (_random(world, m, world * HEADS, HEAD_DIM) for _ in range(2))
-    lse, lse_box = (_random(world, m, world * HEADS, dtype=torch.float32) for _ in range(2))
-    out, ours = (_random(world, m, HEADS, HEAD_DIM) for _ in range(2))
+    x, box = (random(world, m, world * HEADS, HEAD_DIM) for _ in range(2))
+    lse, lse_box = (random(world, m, world * HEADS, dtype=torch.float32) for _ in range(2))
+    out, ours = (random(world, m, HEADS, HEAD_DIM) for _ in range(2))
     by_owner = [whole.unflatten(2, (world, HEADS)).movedim(2, 0) for whole in (box, lse_box)]
     phases: Any = [(_send_two, [box, lse_box, x, lse], []), (_merge, [out, *by_owner], [])]
     given = {"x": list(x), "lse": list(lse), "out": list(ours)}
@@ -147,7 +144,7 @@ def merge(world: int, m: int) -> Case:
 
 def _plain(kind: Any, options: dict[str, Any], x: Any, combine: Callable[[Any], Any]) -> Case:
     """`combine` makes the result from all ranks' stacked `x`."""
-    box, (out, ours) = torch.empty_like(x), _random(2, len(x), *combine(x).shape)
+    box, (out, ours) = torch.empty_like(x), random(2, len(x), *combine(x).shape)
     phases: Any = [
         (_send, [box, x], []),
         (lambda out, boxes: out.copy_(combine(boxes)), [out], [box]),
@@ -160,22 +157,22 @@ def _side_by_side(parts: Any) -> Any:
 
 
 def all_gather(world: int, m: int) -> Case:
-    x = _random(world, m, HIDDEN // world)
+    x = random(world, m, HIDDEN // world)
     return _plain(collectives.AllGather, {"hidden": HIDDEN}, x, _side_by_side)
 
 
 def all_reduce(world: int, m: int) -> Case:
-    x = _random(world, m, HIDDEN)
+    x = random(world, m, HIDDEN)
     return _plain(collectives.AllReduce, {"hidden": HIDDEN}, x, lambda parts: parts.float().sum(0))
 
 
 def query_gather(world: int, m: int) -> Case:
-    x, options = _random(world, m, HEADS, LATENT_HEAD_DIM), {"head_dim": LATENT_HEAD_DIM}
+    x, options = random(world, m, HEADS, LATENT_HEAD_DIM), {"head_dim": LATENT_HEAD_DIM}
     return _plain(collectives.QueryGather, options | {"heads": HEADS}, x, _side_by_side)
 
 
 def kv_gather(world: int, m: int) -> Case:
-    x, options = _random(world, m, LATENT_HEAD_DIM), {"width": LATENT_HEAD_DIM}
+    x, options = random(world, m, LATENT_HEAD_DIM), {"width": LATENT_HEAD_DIM}
     return _plain(collectives.KVGather, options, x, lambda parts: parts.flatten(0, 1))
 
 

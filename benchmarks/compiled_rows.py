@@ -50,8 +50,6 @@ class Compiled:
     """
 
     def __init__(self, name: str, arguments: dict[str, Any]) -> None:
-        torch._dynamo.config.recompile_limit = 1 << 16
-        torch._dynamo.config.accumulated_recompile_limit = 1 << 16
         self._function = torch.compile(
             _FUNCTIONS[name], backend=self._inductor, dynamic=False, fullgraph=True
         )

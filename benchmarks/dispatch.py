@@ -7,18 +7,19 @@ import argparse
 import contextlib
 import io
 import json
-import random
 import sys
 import tempfile
 import time
 import timeit
 from pathlib import Path
+from random import Random
 
 sys.path.insert(0, str(Path(__file__).parent.parent))
 
 import torch
 
 import runtime
+from benchmarks.gpu_timing import random
 from benchmarks.synthetic import HIDDEN, TUNED_GPU, write_synthetic, write_table
 from benchmarks.timing import Batch, batch_of, microseconds_per_call, verdict
 from builder._commands import main as builder
@@ -34,12 +35,8 @@ SHAPES = {
 }
 
 
-def _random(*shape: int) -> torch.Tensor:
-    return torch.randn(*shape, dtype=torch.bfloat16, device="cuda")
-
-
 def measure_opening(source: Path, scratch: Path, rounds: int) -> None:
-    x, weight, out = _random(7, HIDDEN), _random(HIDDEN), _random(7, HIDDEN)
+    x, weight, out = random(7, HIDDEN), random(HIDDEN), random(7, HIDDEN)
 
     def opener(name: str) -> Batch:
         folder = write_synthetic(source, scratch / name, *SHAPES[name])
@@ -55,8 +52,8 @@ def measure_opening(source: Path, scratch: Path, rounds: int) -> None:
 
 
 def measure_choosing(source: Path, scratch: Path, rounds: int) -> None:
-    x, weight, out = _random(VARIANTS, HIDDEN), _random(HIDDEN), _random(VARIANTS, HIDDEN)
-    sizes = random.Random(0).sample(range(1, VARIANTS + 1), VARIANTS)
+    x, weight, out = random(VARIANTS, HIDDEN), random(HIDDEN), random(VARIANTS, HIDDEN)
+    sizes = Random(0).sample(range(1, VARIANTS + 1), VARIANTS)
     calls = [(x[:rows], weight, out[:rows]) for rows in sizes]
 
     def taking_turns(variants: int) -> Batch:
@@ -115,7 +112,7 @@ def _table_seconds(source: Path, folder: Path, entries: int, calls: Path) -> lis
 def measure_tables(source: Path, scratch: Path) -> None:
     """`explain` decides as a call does, and needs no GPU."""
     with (calls := scratch / "calls.jsonl").open("w") as file:
-        for rows in random.Random(0).sample(range(1, TABLES[0]), RECORDED_CALLS):
+        for rows in Random(0).sample(range(1, TABLES[0]), RECORDED_CALLS):
             shapes = {"x": [rows, HIDDEN], "weight": [HIDDEN], "out": [rows, HIDDEN]}
             args = {name: {"dtype": "bf16", "shape": shape} for name, shape in shapes.items()}
             print(json.dumps({"kernel": "rmsnorm", "args": args}), file=file)

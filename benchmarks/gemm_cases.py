@@ -4,15 +4,16 @@ import statistics
 import time
 from collections.abc import Callable, Iterator, Mapping
 from functools import partial
-from typing import Any, NamedTuple
+from typing import Any
 
 import torch
 from torch.nn import functional
 
 import runtime
-from benchmarks.gpu_timing import microseconds
+from benchmarks.gpu_timing import microseconds, random
+from benchmarks.results import OURS, Result
 
-OURS, PEER = "Cubinet", "peer"
+PEER = "peer"
 ROWS = (1, 7, 16, 33, 48, 64, 96, 128, 177, 192, 256, 321, 384, 512, 777, 1000)
 ROWS += (2048, 3001, 4096, 8192)
 WEIGHT_BYTES, MOST_CALLS = 256 << 20, 16
@@ -27,20 +28,6 @@ GROUPED = [  # groups, M, N, K
 ]
 
 Call = Callable[[Any, Any, Any], object]  # (a, b, out)
-
-
-class Result(NamedTuple):
-    name: str
-    sizes: tuple[int, ...]
-    microseconds: dict[str, float]
-
-    @property
-    def speed(self) -> float:
-        return self.microseconds[PEER] / self.microseconds[OURS]
-
-
-def random(*shape: int) -> Any:
-    return torch.randn(*shape, device="cuda", dtype=torch.bfloat16)
 
 
 def rotating_weights(n: int, k: int) -> list[Any]:
@@ -67,7 +54,7 @@ def compared(
             call(a, b, out)
 
     cases = {label: partial(each, call) for label, call in calls.items()}
-    return Result(name, sizes, microseconds(cases, len(weights), rounds))
+    return Result(name, "bf16", sizes, microseconds(cases, len(weights), rounds))
 
 
 def cublas(a: Any, b: Any, out: Any) -> None:
@@ -100,7 +87,7 @@ def on_the_host(ours: runtime.Bundle) -> Iterator[Result]:
                 label: statistics.median(_host_microseconds(call, operands) for _ in range(5))
                 for label, call in calls.items()
             }
-        yield Result(name, (max(rows), *b.shape), times)
+        yield Result(name, "bf16", (max(rows), *b.shape), times)
 
 
 def decoding(ours: runtime.Bundle) -> Iterator[Result]:

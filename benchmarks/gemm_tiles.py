@@ -6,6 +6,7 @@ A size takes a few seconds. The times in specs/gemm/flexible/cost.py are fitted 
 """
 
 import argparse
+import dataclasses
 import itertools
 import json
 import sys
@@ -20,6 +21,8 @@ import torch
 
 import runtime
 from benchmarks import gemm_cases as cases
+from benchmarks.gpu_timing import random
+from benchmarks.results import OURS, Result
 
 FIELDS = ("groups", "slabs", "swapped", "high", "wide", "parts")
 SHARERS = [(1, 1), (2, 1), (1, 2), (4, 1), (2, 2), (1, 4)]
@@ -37,9 +40,9 @@ def tiles(m: int, n: int) -> Iterator[dict[str, int]]:
             yield dict(zip(FIELDS, (groups, slabs, swapped, high, wide, parts), strict=True))
 
 
-def measure(gemm: runtime.Kernel, forced: runtime.Kernel, m: int, n: int, k: int) -> cases.Result:
-    a, weights, out = cases.random(m, k), cases.rotating_weights(n, k), cases.random(m, n)
-    calls: dict[str, cases.Call] = {cases.OURS: gemm, cases.PEER: cases.cublas}
+def measure(gemm: runtime.Kernel, forced: runtime.Kernel, m: int, n: int, k: int) -> Result:
+    a, weights, out = random(m, k), cases.rotating_weights(n, k), random(m, n)
+    calls: dict[str, cases.Call] = {OURS: gemm, cases.PEER: cases.cublas}
     for tile in tiles(m, n):
         given: dict[str, Any] = tile
         if forced.supports(a, weights[0], out, **given):
@@ -61,11 +64,11 @@ def main() -> None:
     for sizes in args.sizes:
         results.append(result := measure(gemm, forced, *sizes))
         times = result.microseconds
-        print(f"{sizes}: cuBLAS {times[cases.PEER]:.2f} µs, the cost model {times[cases.OURS]:.2f}")
-        for tile in sorted(times.keys() - {cases.OURS, cases.PEER}, key=times.__getitem__)[:3]:
+        print(f"{sizes}: cuBLAS {times[cases.PEER]:.2f} µs, the cost model {times[OURS]:.2f}")
+        for tile in sorted(times.keys() - {OURS, cases.PEER}, key=times.__getitem__)[:3]:
             print(f"  {times[tile]:8.2f}  {tile}")
     if args.json:
-        args.json.write_text(json.dumps(results))
+        args.json.write_text(json.dumps(results, default=dataclasses.asdict))
 
 
 if __name__ == "__main__":

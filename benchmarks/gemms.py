@@ -6,6 +6,7 @@ It takes about half a minute. `scripts/build-gpu-bundles` makes the bundle, wher
 """
 
 import argparse
+import dataclasses
 import json
 import sys
 from collections.abc import Sequence
@@ -18,31 +19,27 @@ import torch
 
 import runtime
 from benchmarks import gemm_cases as cases
-from benchmarks.gemm_cases import Result
+from benchmarks.gemm_cases import PEER
 from benchmarks.layer_shapes import FITTED, HELD_OUT
+from benchmarks.results import Result, judge, spread
 
 MEAN_TARGET, LEAST_TARGET = 1.05, 0.9
-
-
-def spread(results: Sequence[Result]) -> str:
-    speeds = [result.speed for result in results]
-    return f"{geometric_mean(speeds):.3f} ({min(speeds):.3f})"
 
 
 def report_each(results: Sequence[Result]) -> None:
     for result in results:
         times = ", ".join(f"{name} {time:.2f}" for name, time in result.microseconds.items())
-        print(f"  {result.name:28}{result.sizes!s:28}{result.speed:6.3f}  µs: {times}")
+        speed = result.speed_over(PEER)
+        print(f"  {result.kernel:28}{result.sizes!s:28}{speed:6.3f}  µs: {times}")
 
 
 def report_layers(results: Sequence[Result]) -> None:
     for m in cases.ROWS:
-        print(f"  M = {m:<6}{spread([result for result in results if result.sizes[0] == m])}")
-    met = geometric_mean(result.speed for result in results) >= MEAN_TARGET
-    print(f"  All       {spread(results)}: a mean of {MEAN_TARGET} is {'met' if met else 'MISSED'}")
-    slow = [result for result in results if result.speed < LEAST_TARGET]
-    print(f"  {len(slow)} of {len(results)} are under {LEAST_TARGET}")
-    report_each(slow)
+        print(f"  M = {m:<6}{spread([result for result in results if result.sizes[0] == m], PEER)}")
+    met = geometric_mean(result.speed_over(PEER) for result in results) >= MEAN_TARGET
+    verdict = "met" if met else "MISSED"
+    print(f"  All       {spread(results, PEER)}: a mean of {MEAN_TARGET} is {verdict}")
+    judge("  Each", results, PEER, LEAST_TARGET)
 
 
 def main() -> None:
@@ -68,7 +65,7 @@ def main() -> None:
         print(f"\n{title}")
         report(found[title])
         if args.json:
-            args.json.write_text(json.dumps({"gpu": gpu, **found}))
+            args.json.write_text(json.dumps({"gpu": gpu, **found}, default=dataclasses.asdict))
 
 
 if __name__ == "__main__":

@@ -1,15 +1,20 @@
 """How the benchmarks time kernels: graphs take turns, each replayed with a cold L2."""
 
 import functools
-import random
 import statistics
 from collections.abc import Callable, Mapping
+from random import Random
 from typing import Any
 
 import torch
 
 Work = Callable[[], object]
 WARM_UP_ROUNDS, ROUNDS = 2, 9
+
+
+def random(*shape: int, dtype: Any = torch.bfloat16) -> Any:
+    """Zeros would draw less power, and so run faster."""
+    return torch.randn(*shape, device="cuda", dtype=dtype)
 
 
 @functools.cache
@@ -42,7 +47,7 @@ def microseconds(
         torch.cuda.empty_cache()
     graphs = {name: _graph_of(work) for name, work in cases.items()}
     events: dict[str, list[Any]] = {name: [] for name in cases}
-    order, shuffle = list(cases), random.Random(0).shuffle
+    order, shuffle = list(cases), Random(0).shuffle
     for _ in range(WARM_UP_ROUNDS + rounds):
         shuffle(order)
         for name in order:

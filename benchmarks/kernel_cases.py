@@ -1,7 +1,6 @@
 """What the row benchmarks measure: each row kernel and its peers, on the same tensors."""
 
 from collections.abc import Callable, Iterator, Sequence
-from dataclasses import dataclass
 from functools import cache, partial
 from typing import Any
 
@@ -9,9 +8,10 @@ import torch
 from torch.nn import functional
 
 import runtime
-from benchmarks.gpu_timing import microseconds
+from benchmarks.gpu_timing import microseconds, random
+from benchmarks.results import OURS, Result
 
-OURS, GENERAL, NO_PDL = "Cubinet", "general variant", "without PDL"
+GENERAL, NO_PDL = "general variant", "without PDL"
 DTYPES = {"bf16": torch.bfloat16, "f16": torch.float16, "f32": torch.float32}
 ROW_KERNELS = [
     *("rmsnorm", "rmsnorm + residual", "layernorm", "layernorm + residual"),
@@ -23,24 +23,9 @@ DECODE_ROWS, DECODE_CALLS = range(1, 65), 16
 Call = Callable[..., object]
 
 
-@dataclass(frozen=True)
-class Result:
-    kernel: str
-    dtype: str
-    sizes: tuple[int, ...]
-    microseconds: dict[str, float]
-
-    def speed_over(self, peer: str, ours: str = OURS) -> float:
-        return self.microseconds[peer] / self.microseconds[ours]
-
-
 @cache
 def _say_once(message: str) -> None:
     print(message)
-
-
-def _random(*shape: int, dtype: Any = torch.bfloat16) -> Any:
-    return torch.randn(*shape, device="cuda", dtype=dtype)
 
 
 def _agreed_and_timed(
@@ -75,15 +60,15 @@ def _agreed_and_timed(
 
 
 def _row_arguments(kernel: str, dtype: Any, m: int, n: int) -> dict[str, Any]:
-    x = _random(m, n, dtype=dtype)
+    x = random(m, n, dtype=dtype)
     if kernel == "cross_entropy":
         labels = torch.randint(n, (m,), device="cuda")
         return {"logits": x, "labels": labels, "loss": torch.empty(m, device="cuda")}
     arguments = {"x": x, "out": torch.empty_like(x)}
     if "norm" in kernel:
-        arguments["weight"] = _random(n, dtype=dtype)
+        arguments["weight"] = random(n, dtype=dtype)
     if "layernorm" in kernel:
-        arguments["bias"] = _random(n, dtype=dtype)
+        arguments["bias"] = random(n, dtype=dtype)
     if "residual" in kernel:
         arguments |= {"residual": torch.randn_like(x), "residual_out": torch.empty_like(x)}
     return arguments
@@ -120,7 +105,7 @@ def _large_count(dtype: str, n: int) -> int:
 
 def beside_a_copy(calls: dict[str, Call], kernel: str, dtype: str, n: int) -> Result:
     """Adds the time in which a device copy of 256 MiB would move as many bytes."""
-    arguments, source = large_arguments(kernel, dtype, n), _random(LARGE_BYTES // 2)
+    arguments, source = large_arguments(kernel, dtype, n), random(LARGE_BYTES // 2)
     target = torch.empty_like(source)
     times = _agreed_and_timed(calls, [arguments], {"copy": lambda **_: target.copy_(source)})
     times["copy"] *= sum(tensor.nbytes for tensor in arguments.values()) / (2 * LARGE_BYTES)

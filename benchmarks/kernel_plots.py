@@ -7,7 +7,8 @@ from typing import Any
 import matplotlib
 from matplotlib.figure import Figure
 
-from benchmarks.kernel_cases import GENERAL, OURS, ROW_KERNELS, Result
+from benchmarks.kernel_cases import GENERAL, ROW_KERNELS
+from benchmarks.results import OURS, Result
 
 _STYLES = {
     OURS: {"color": "#0b6e4f", "marker": "o", "markersize": 3},

@@ -20,12 +20,8 @@ import torch
 
 import runtime
 from benchmarks import kernel_cases as cases
-from benchmarks.kernel_cases import GENERAL, NO_PDL, OURS, Result
-
-
-def spread(results: Sequence[Result], peer: str, ours: str = OURS) -> str:
-    speeds = [result.speed_over(peer, ours) for result in results]
-    return f"{geometric_mean(speeds):.3f} ({min(speeds):.3f})"
+from benchmarks.kernel_cases import GENERAL, NO_PDL
+from benchmarks.results import OURS, Result, judge, spread
 
 
 def report_rows(title: str, results: Sequence[Result], pairs: Sequence[tuple[str, str]]) -> None:
@@ -34,14 +30,6 @@ def report_rows(title: str, results: Sequence[Result], pairs: Sequence[tuple[str
     for kernel in (*cases.ROW_KERNELS, "all"):
         chosen = [result for result in results if kernel in (result.kernel, "all")]
         print(f"{kernel:22}" + "".join(f"{spread(chosen, *pair):>26}" for pair in pairs))
-
-
-def judge(what: str, results: Sequence[Result], peer: str, target: float) -> None:
-    missed = [result for result in results if result.speed_over(peer) < target]
-    verdict = f"MISSED in {len(missed)}" if missed else "met in all"
-    print(f"{what}, at least {target} of {peer}: {verdict} of {len(results)}")
-    for result in missed:
-        print(f"  {result.kernel} {result.dtype} {result.sizes}: {result.speed_over(peer):.3f}")
 
 
 def report(found: dict[str, list[Result]]) -> None:

@@ -24,6 +24,7 @@ import torch
 import runtime
 import runtime.torch
 from benchmarks import export_peer, triton_peers
+from benchmarks.gpu_timing import random
 from benchmarks.timing import Batch, batch_of, microseconds_per_call, verdict
 from runtime._cuda.contexts import find_context
 from runtime._kernel import dispatcher_of
@@ -82,17 +83,13 @@ def _addresses(items: list[Any]) -> Any:
     return (ctypes.c_void_p * len(items))(*map(ctypes.addressof, items))
 
 
-def _random(*shape: int) -> torch.Tensor:
-    return torch.randn(*shape, dtype=torch.bfloat16, device="cuda")
-
-
 def _argument_sets(name: str) -> list[tuple[Any, Any, Any]]:
     if name == "rmsnorm":
         hidden = export_peer.HIDDEN
         return [
-            (_random(8, hidden), _random(hidden), _random(8, hidden)) for _ in range(ARGUMENT_SETS)
+            (random(8, hidden), random(hidden), random(8, hidden)) for _ in range(ARGUMENT_SETS)
         ]
-    return [(_random(64, 256), _random(64, 256), None) for _ in range(ARGUMENT_SETS)]
+    return [(random(64, 256), random(64, 256), None) for _ in range(ARGUMENT_SETS)]
 
 
 def _check_result(name: str, label: str, batch: Batch, sets: list[tuple[Any, Any, Any]]) -> None:

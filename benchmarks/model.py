@@ -1,17 +1,15 @@
 """A whole model from one bundle, beside transformers under torch.compile in a CUDA graph.
 
-    python benchmarks/model.py [--parts logits profile steps start] [--models FILE ...]
+    python benchmarks/model.py [--parts logits profile start steps] [--models FILE ...]
 
-The weights are random. At each size the peer is compiled with every one of the settings, and the
-fastest counts. Those compiles take most of the time: choose fewer for a quick look.
+The weights are random. The search for the peer's best settings takes most of the time: give it
+fewer for a quick look.
 """
 
 import argparse
-import gc
 import itertools
 import sys
 from pathlib import Path
-from typing import Any
 
 ROOT = Path(__file__).parent.parent
 sys.path.insert(0, str(ROOT))
@@ -19,14 +17,15 @@ sys.path.insert(0, str(ROOT))
 import torch  # noqa: E402
 
 import runtime  # noqa: E402
-from benchmarks import model_peer, model_start, model_steps  # noqa: E402
-from benchmarks.model_peer import Peer, Settings  # noqa: E402
+from benchmarks import model_peer, model_start, model_steps, model_trials  # noqa: E402
+from benchmarks.model_peer import Settings  # noqa: E402
+from benchmarks.workers import JOBS, Workers  # noqa: E402
 from examples.decode.config import InputError, read_config  # noqa: E402
 from examples.decode.weights import assemble, random_source  # noqa: E402
 
 LOGIT_STEPS = 64
 LEAST_SPEED_UP, MOST_OVER_THE_FLOOR = 1.15, 1.4
-PARTS = ["logits", "profile", "steps", "start"]
+PARTS = ["logits", "profile", "start", "steps"]
 
 
 def verdict(met: bool) -> str:
@@ -41,15 +40,10 @@ class Study:
             assemble(self.config, random_source("cuda")),
         )
         self.ours = self.bundle, self.config, self.weights
-        choices = itertools.product(args.attention, args.modes, args.scopes)
-        self.settings = [] if args.no_peer else [Settings(*choice) for choice in choices]
-
-    def theirs(self) -> Any:
-        return model_peer.transformers_model(self.path, self.config, self.weights)
 
     def logits(self) -> None:
         print(f"Error of the logits of {LOGIT_STEPS} steps, relative to transformers in f32")
-        model = self.theirs()
+        model = model_peer.transformers_model(self.path, self.config, self.weights)
         for context in self.args.contexts:
             text = torch.randint(self.config.vocabulary, (1, context - 1 + LOGIT_STEPS)).cuda()
             exact = model_peer.f32_logits(model, text, LOGIT_STEPS)
@@ -80,40 +74,34 @@ class Study:
         for name, cost, lead in model_steps.chain_costs(spans, self.config.layers):
             print(f"  {name:18}ends {cost:7.2f} later, and starts {lead:7.2f} earlier")
 
-    def time_the_peer(self, rows: int, context: int, settings: Settings) -> float:
-        peer = Peer(self.theirs(), self.config, rows, context + model_steps.STEPS, settings)
-        return model_steps.step_microseconds(model_steps.peer_replay(peer, context))
 
-    def steps(self) -> None:
-        print("Microseconds for a step")
-        for context, rows in itertools.product(self.args.contexts, self.args.batches):
-            ours = model_steps.step_microseconds(model_steps.our_replay(*self.ours, rows, context))
-            times = []
-            for settings in self.settings:
-                release_memory()
-                times.append(self.time_the_peer(rows, context, settings))
-                print(f"    the peer with {', '.join(settings)}: {times[-1]:.0f}")
-            release_memory()
-            line = f"  batch {rows}, context {context}: ours {ours:.0f}"
-            if times:
-                speed_up = min(times) / ours
-                line += f", the peer {min(times):.0f}, {speed_up:.3f} times: "
-                line += verdict(speed_up >= LEAST_SPEED_UP)
-            print(line)
-
-    def start(self) -> None:
-        path = self.path.resolve()
-        print("Seconds from starting a process to its first token")
-        print(f"  ours: {model_start.our_start(self.args.bundle.resolve(), path):.1f}")
-        for settings in self.settings[:1]:
-            cold, warm = model_start.peer_starts(path, settings)
-            print(f"  the peer with {', '.join(settings)}: {cold:.1f} cold, {warm:.1f} warm")
+def report_start(path: Path, args: argparse.Namespace) -> None:
+    print("Seconds from starting a process to its first token")
+    print(f"  ours: {model_start.our_start(args.bundle.resolve(), path.resolve()):.1f}")
+    if not args.no_peer:
+        cold, warm = model_start.peer_starts(path.resolve(), args.attention[0])
+        print(f"  the peer: {cold:.1f} cold, {warm:.1f} warm")
 
 
-def release_memory() -> None:
-    torch.compiler.reset()
-    gc.collect()
-    torch.cuda.empty_cache()
+def report_steps(args: argparse.Namespace) -> None:
+    print("\nMicroseconds for a step")
+    choices = itertools.product(args.models, args.contexts, args.batches)
+    sizes = [model_trials.Size(model, rows, context) for model, context, rows in choices]
+    if args.no_peer:
+        for size in sizes:
+            print(f"  {size}: ours {model_trials.our_step(args.bundle, size):.0f}")
+            model_steps.release_memory()
+        return
+    candidates = [Settings(*choice) for choice in itertools.product(args.attention, args.modes)]
+    with Workers(args.jobs) as workers:
+        for size, ours, stock, joined in model_trials.compare(
+            workers, args.bundle, sizes, candidates
+        ):
+            print(
+                f"  {size}: ours {ours:.0f}; the peer {stock:.0f}, {stock / ours:.3f} times: "
+                f"{verdict(stock / ours >= LEAST_SPEED_UP)}; "
+                f"with joined projections {joined:.0f}, {joined / ours:.3f} times"
+            )
 
 
 def main() -> None:
@@ -124,24 +112,28 @@ def main() -> None:
     parser.add_argument("--batches", nargs="+", type=int, default=[1, 16, 64])
     parser.add_argument("--contexts", nargs="+", type=int, default=[128, 4096])
     parser.add_argument("--no-peer", action="store_true", help="compile nothing: time only ours")
+    parser.add_argument("-j", "--jobs", type=int, default=JOBS, help="peers to compile at once")
     for name, choices, default in (
         ("parts", PARTS, 4),
         ("attention", ["cudnn", "flex", "packed", "sdpa"], 3),
         ("modes", ["default", "max-autotune"], 2),
-        ("scopes", ["model", "layer"], 1),
     ):
         parser.add_argument(f"--{name}", nargs="+", choices=choices, default=choices[:default])
     args = parser.parse_args()
     sys.stdout.reconfigure(line_buffering=True)
     torch.set_grad_enabled(False)
     torch.manual_seed(0)
+    print(f"{torch.cuda.get_device_name()}, torch {torch.__version__}")
     for path in args.models:
-        print(f"\n{path.stem} on {torch.cuda.get_device_name()}, with torch {torch.__version__}")
-        study = Study(path, args)
-        for part in args.parts:
-            getattr(study, part)()
-            release_memory()
-        del study
+        print(f"\n{path.stem}")
+        for part in (Study.logits, Study.profile):
+            if part.__name__ in args.parts:
+                part(Study(path, args))
+                model_steps.release_memory()
+        if "start" in args.parts:
+            report_start(path, args)
+    if "steps" in args.parts:
+        report_steps(args)
 
 
 if __name__ == "__main__":

@@ -9,20 +9,26 @@ from typing import Any, NamedTuple
 import torch
 from torch.nn.attention import SDPBackend, sdpa_kernel
 from torch.nn.attention.flex_attention import flex_attention
-from torch.nn.functional import scaled_dot_product_attention
+from torch.nn.functional import linear, scaled_dot_product_attention
 from transformers import AttentionInterface, AutoConfig, AutoModelForCausalLM
 
 from examples.decode.config import Config
 from examples.decode.weights import Weights
 
 
-def transformers_model(path: Path, config: Config, weights: Weights) -> Any:
-    """It shares the memory of `weights`."""
+def model_without_weights(path: Path, config: Config, device: torch.device | str) -> Any:
     given = AutoConfig.for_model(
         **json.loads(path.read_text()) | {"num_hidden_layers": config.layers}
     )
     with torch.device("meta"):
         model = AutoModelForCausalLM.from_config(given).eval().requires_grad_(False)
+    model.model.rotary_emb = type(model.model.rotary_emb)(given).to(device)
+    return model
+
+
+def transformers_model(path: Path, config: Config, weights: Weights) -> Any:
+    """It shares the memory of `weights`."""
+    model = model_without_weights(path, config, weights.norm.device)
     state = {
         "model.embed_tokens": weights.embedding[: config.vocabulary],
         "model.norm": weights.norm,
@@ -42,7 +48,6 @@ def transformers_model(path: Path, config: Config, weights: Weights) -> Any:
         parts["mlp.down_proj"] = layer.down
         state |= {f"model.layers.{index}.{name}": part for name, part in parts.items()}
     model.load_state_dict({f"{name}.weight": part for name, part in state.items()}, assign=True)
-    model.model.rotary_emb = type(model.model.rotary_emb)(given).to(weights.norm.device)
     return model
 
 
@@ -107,18 +112,46 @@ for function in (flex, cudnn, packed):
     AttentionInterface.register(f"peer_{function.__name__}", function)
 
 
+class Joined(torch.nn.Module):
+    """Stands in for projections of one input, which are called in turn, with a single product."""
+
+    def __init__(self, *projections: Any) -> None:
+        super().__init__()
+        self.widths = [len(projection.weight) for projection in projections]
+        weight = torch.cat([projection.weight for projection in projections])
+        self.weight = torch.nn.Parameter(weight, requires_grad=False)
+        self.waiting: list[torch.Tensor] = []
+
+    def forward(self, x: torch.Tensor) -> torch.Tensor:
+        if not self.waiting:
+            self.waiting.extend(linear(x, self.weight).split(self.widths, -1))
+        return self.waiting.pop(0)
+
+
+def join_projections(model: Any) -> None:
+    """As servers do, and our example. transformers keeps them apart."""
+    for layer in model.model.layers:
+        heads, mlp = layer.self_attn, layer.mlp
+        qkv = Joined(heads.q_proj, heads.k_proj, heads.v_proj)
+        heads.q_proj = heads.k_proj = heads.v_proj = qkv
+        mlp.gate_proj = mlp.up_proj = Joined(mlp.gate_proj, mlp.up_proj)
+
+
 class Settings(NamedTuple):
     attention: str  # sdpa, flex, cudnn or packed
     mode: str  # default or max-autotune
-    scope: str  # model; or layer, which compiles one layer for all and is ready far sooner
+    scope: str = "layer"  # which compiles one layer for all, and is ready far sooner; or model
+    joined: bool = False
+
+    def __str__(self) -> str:
+        return f"{self.attention}, {self.mode}"
 
 
 class StaticLayerCache:
     """As transformers' StaticCache, but the layers share one position, which saves kernels."""
 
-    def __init__(self, shape: tuple[int, ...], like: torch.Tensor, position: torch.Tensor) -> None:
-        self.keys, self.values = (like.new_empty(shape).normal_() for _ in range(2))
-        self.position = position
+    def __init__(self, keys: torch.Tensor, values: torch.Tensor, position: torch.Tensor) -> None:
+        self.keys, self.values, self.position = keys, values, position
 
     def update(self, keys: torch.Tensor, values: torch.Tensor, *_: Any, **__: Any) -> Any:
         self.keys.index_copy_(2, self.position, keys)
@@ -127,17 +160,27 @@ class StaticLayerCache:
 
 
 class Peer:
-    """A greedy step for `rows` sequences, whose cache of `room` tokens starts out random."""
+    """A greedy step for `rows` sequences, with caches of `room` tokens from `allocate`."""
 
     def __init__(
-        self, model: Any, config: Config, rows: int, room: int, settings: Settings
+        self,
+        model: Any,
+        config: Config,
+        rows: int,
+        room: int,
+        settings: Settings,
+        allocate: Callable[[tuple[int, ...]], torch.Tensor],
     ) -> None:
         self.model, self.settings, like = model, settings, model.lm_head.weight
         self.tokens = torch.randint(config.vocabulary, (rows, 1), device=like.device)
         self.position = torch.zeros(1, dtype=torch.long, device=like.device)
         self.slots = torch.arange(room, device=like.device)
         shape = rows, config.kv_heads, room, config.head_size
-        self.caches = [StaticLayerCache(shape, like, self.position) for _ in range(config.layers)]
+        self.caches = [
+            StaticLayerCache(allocate(shape), allocate(shape), self.position)
+            for _ in range(config.layers)
+        ]
+        self.step = self.compiled_step()
 
     def begin(self) -> tuple[torch.Tensor, dict[str, Any]]:
         hidden = self.model.model.embed_tokens(self.tokens)
@@ -157,13 +200,12 @@ class Peer:
         return logits
 
     def compiled_step(self) -> Callable[[], torch.Tensor]:
-        attention, mode, scope = self.settings
+        attention, mode, scope, _ = self.settings
         self.model.config._attn_implementation = (
             attention if attention == "sdpa" else f"peer_{attention}"
         )
         for layer in self.model.model.layers:
             layer.self_attn.layer_idx = 0  # Otherwise each layer would be compiled apart.
-        torch.compiler.reset()
         mode = "max-autotune-no-cudagraphs" if mode == "max-autotune" else mode
 
         def compiled(function: Any, at_scope: str) -> Any:
@@ -187,8 +229,8 @@ class Peer:
         return compiled(step, "model")
 
     def capture(self) -> torch.cuda.CUDAGraph:
-        step, graph = self.compiled_step(), torch.cuda.CUDAGraph()
-        step()
+        graph = torch.cuda.CUDAGraph()
+        self.step()
         with torch.cuda.graph(graph):
-            step()
+            self.step()
         return graph

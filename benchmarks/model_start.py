@@ -1,6 +1,7 @@
 """The time from starting a process to its first token, for the example and for the peer.
 
 Run as a program, this is the peer: it reads the prompt eagerly, and compiles the step that follows.
+It has the settings that start soonest: one layer is compiled for all, in the default mode.
 """
 
 import os
@@ -30,16 +31,16 @@ def our_start(bundle: Path, model: Path) -> float:
     return seconds_to_first_line("examples.decode", bundle, model, PROMPT, "--tokens", 1)
 
 
-def peer_starts(model: Path, settings: tuple[str, ...]) -> tuple[float, float]:
+def peer_starts(model: Path, attention: str) -> tuple[float, float]:
     """With empty caches, and then with those that the first run left."""
     with tempfile.TemporaryDirectory() as folder:
         names = ("TORCHINDUCTOR_CACHE_DIR", "TRITON_CACHE_DIR", "CUDA_CACHE_PATH")
         caches = {name: f"{folder}/{name}" for name in names}
-        command = "benchmarks.model_start", model, *settings
+        command = "benchmarks.model_start", model, attention
         return seconds_to_first_line(*command, **caches), seconds_to_first_line(*command, **caches)
 
 
-def first_token_of_the_peer(path: Path, settings: list[str]) -> int:
+def first_token_of_the_peer(path: Path, attention: str) -> int:
     import torch
 
     from benchmarks.model_peer import Peer, Settings, transformers_model
@@ -50,7 +51,9 @@ def first_token_of_the_peer(path: Path, settings: list[str]) -> int:
     config, text = read_config(path), torch.tensor([list(PROMPT.encode())], device="cuda")
     model = transformers_model(path, config, assemble(config, random_source("cuda")))
     read, last = model.model(text[:, :-1], use_cache=True).past_key_values, text.shape[1] - 1
-    peer = Peer(model, config, 1, 128, Settings(*settings))
+    peer = Peer(
+        model, config, 1, 128, Settings(attention, "default"), model.lm_head.weight.new_zeros
+    )
     graph = peer.capture()
     for cache, layer in zip(peer.caches, read.layers, strict=True):
         cache.keys[:, :, :last], cache.values[:, :, :last] = layer.keys, layer.values
@@ -61,4 +64,4 @@ def first_token_of_the_peer(path: Path, settings: list[str]) -> int:
 
 
 if __name__ == "__main__":
-    print(first_token_of_the_peer(Path(sys.argv[1]), sys.argv[2:]), flush=True)
+    print(first_token_of_the_peer(Path(sys.argv[1]), sys.argv[2]), flush=True)

@@ -1,6 +1,7 @@
 """Measurements of the example's decode step, and of the peer's."""
 
 import collections
+import gc
 import itertools
 import statistics
 from collections.abc import Callable
@@ -50,6 +51,11 @@ def step_microseconds(replay: Replay, steps: int = STEPS, rounds: int = ROUNDS) 
         replay.rewind()
         times.append(microseconds(replay.graph.replay, steps))
     return statistics.median(times)
+
+
+def release_memory() -> None:
+    gc.collect()
+    torch.cuda.empty_cache()
 
 
 def copy_bandwidth() -> float:

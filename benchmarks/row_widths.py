@@ -10,10 +10,8 @@ import argparse
 import dataclasses
 import itertools
 import json
-import multiprocessing
-import os
-from collections.abc import Iterator, Sequence
-from multiprocessing.connection import Connection
+from collections.abc import Callable, Sequence
+from functools import partial
 from pathlib import Path
 
 import torch
@@ -21,8 +19,8 @@ import torch
 import runtime
 from benchmarks import kernel_cases as cases
 from benchmarks.compiled_rows import Compiled
-from benchmarks.kernel_cases import OURS, Result
-from benchmarks.kernels import judge, spread
+from benchmarks.results import OURS, Result, judge, spread
+from benchmarks.workers import JOBS, Workers
 
 PEER = "torch.compile"
 # Routers, heads, hidden sizes and vocabularies; and widths just past a power of two, which leave
@@ -33,35 +31,13 @@ WIDTHS += (50_257, 262_143)
 Case = tuple[str, str, int]  # the kernel, the dtype and the width
 
 
-def _work(bundle: Path, own: Sequence[Case], parent: Connection) -> None:
-    ours, peers = runtime.load(bundle), []
-    for case in own:
-        peers.append(Compiled(case[0].split()[0], cases.large_arguments(*case)))
-        torch.cuda.empty_cache()  # or the workers' caches together would fill the GPU
-    parent.send("compiled")
-    parent.recv()
-    for case, peer in zip(own, peers, strict=True):
-        parent.send(cases.beside_a_copy({OURS: ours[case[0].split()[0]], PEER: peer}, *case))
-
-
-class Workers:
-    """Making them returns when all the peers are compiled."""
-
-    def __init__(self, bundle: Path, chosen: Sequence[Case], count: int) -> None:
-        context = multiprocessing.get_context("spawn")
-        self._workers: list[tuple[Connection, int]] = []
-        for first in range(min(count, len(chosen))):
-            own, (near, far) = chosen[first::count], context.Pipe()
-            context.Process(target=_work, args=(bundle, own, far), daemon=True).start()
-            far.close()  # so that a worker's death ends the wait for it
-            self._workers.append((near, len(own)))
-        for worker, _ in self._workers:
-            worker.recv()
-
-    def results(self) -> Iterator[Result]:
-        for worker, count in self._workers:
-            worker.send("your turn")
-            yield from (worker.recv() for _ in range(count))
+def _compile(bundle: Path, case: Case) -> Callable[[], Result]:
+    name = case[0].split()[0]
+    calls: dict[str, cases.Call] = {
+        OURS: runtime.load(bundle)[name],
+        PEER: Compiled(name, cases.large_arguments(*case)),
+    }
+    return partial(cases.beside_a_copy, calls, *case)
 
 
 def report(results: Sequence[Result]) -> None:
@@ -82,14 +58,16 @@ def main() -> None:
     parser.add_argument("--bundle", type=Path, default=Path("build/gpu/default"))
     parser.add_argument("--widths", default=",".join(map(str, WIDTHS)))
     parser.add_argument("--dtypes", default="bf16,f32")
-    parser.add_argument("-j", "--jobs", type=int, default=min(os.cpu_count() or 1, 12))
+    parser.add_argument("-j", "--jobs", type=int, default=JOBS)
     parser.add_argument("--json", type=Path, help="write every time here")
     args = parser.parse_args()
     widths = map(int, args.widths.split(","))
     chosen = list(itertools.product(cases.ROW_KERNELS, args.dtypes.split(","), widths))
     gpu = torch.cuda.get_device_name()
     print(f"{gpu}, torch {torch.__version__}")
-    results = list(Workers(args.bundle, chosen, args.jobs).results())
+    with Workers(args.jobs) as workers:
+        compiled = workers.prepare(partial(_compile, args.bundle), chosen)
+        results = [measure() for measure in compiled.values()]
     report(results)
     if args.json:
         args.json.write_text(json.dumps({"gpu": gpu, "large": results}, default=dataclasses.asdict))

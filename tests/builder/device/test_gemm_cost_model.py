@@ -4,9 +4,11 @@ import math
 import random
 
 import pytest
+import yaml
 
 import runtime
 from tests.support.arrays import raw
+from tests.support.commands import ROOT, run_python
 
 H100 = runtime.Device("sm_90", sm_count=132, active_clusters={3: 39, 4: 30, 8: 15, 16: 7})
 DEVICES = [H100, runtime.Device("sm_90", sm_count=114), runtime.Device("sm_90", sm_count=8)]
@@ -77,3 +79,13 @@ def test_a_result_that_is_left_out_has_the_operands_dtype_unless_f32_is_selected
     operands = raw("f16", 5, 64), raw("f16", 72, 64)
     for kernel, wanted in [(bundle["gemm"], False), (bundle["gemm"].select(f32_out=True), True)]:
         assert kernel.explain(*operands, device=H100).variant.params["f32_out"] is wanted
+
+
+@pytest.mark.parametrize("name", ["gemm", "gemm_swiglu"])
+def test_a_spec_counts_the_clusters_of_the_sizes_that_the_model_has(name):
+    code = "from flexible.cost import CLUSTER_SIZES; print(*CLUSTER_SIZES)"
+    sizes = run_python("-c", f"import sys; sys.path.append('specs/gemm'); {code}", cwd=ROOT)
+    spec = yaml.safe_load((ROOT / f"specs/gemm/{name}.yaml").read_text())
+    assert [field["value"] for field in spec["args"]["resident"]["tuple"].values()] == [
+        "sm_count" if size == "1" else f"active_clusters({size})" for size in sizes.stdout.split()
+    ]

@@ -61,7 +61,10 @@ def check_forced_tiles(forced, result, count, kind=Guarded, most=2500):
         slabs += slabs % 2 * ((wide if swapped else high) == 4)
         parts = min(draw([1, 1, 1, 2, 3, 4, 8]), -(-k // 64), 16 // (high * wide))
         tile = {"swapped": swapped, "slabs": slabs, "high": high, "wide": wide, "parts": parts}
-        tile["groups"] = draw([1, 2]) if parts <= 4 else 1
+        tile |= {"groups": draw([1, 2]) if parts <= 4 else 1, "folds": 1}
+        if 5 <= slabs <= 8 and number // 16 % 2 == 0:
+            tile |= {"folds": 2, "groups": 2, "swapped": 1, "parts": 1}
+            tile["slabs"] += slabs % 2 * (wide == 4)
         m, n = (
             min(draw(sizes), most) for sizes in ([1, 13, 64, 200, 777, 2500], [8, 72, 520, 1544])
         )

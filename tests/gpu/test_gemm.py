@@ -46,6 +46,7 @@ def test_every_variant_matches_float64(bundle, name):
 def test_tiles_of_every_width_and_cluster_match_float64(prebuilt, result):
     ran = check_forced_tiles(runtime.load(prebuilt("forced_gemm"))["forced_gemm"], result, 160)
     assert {tile["slabs"] for tile in ran} == set(range(1, 17))
+    assert {tile["slabs"] for tile in ran if tile["folds"] == 2} == {5, 6, 7, 8}
     assert {tile["parts"] for tile in ran} == {1, 2, 3, 4, 8}
 
 

@@ -33,7 +33,7 @@ class Bias:
             halves, odd = words.to_floats(self._words[:2], self._dtype), self._lane & 4 != 0
             own = [Float32(cutlass.select_(odd, halves[at + 1], halves[at])) for at in (0, 2)]
             addends = _fragment(own[index // 2 % 2] for index in range(HELD))
-            each_slab(start, stop, lambda slab: add(slab, addends))
+            each_slab(total, start, stop, lambda slab: add(slab, addends))
 
         def if_not(slab: int) -> None:
             holder, first = divmod(slab * SLAB // 2, WARP)
@@ -45,7 +45,7 @@ class Bias:
         def add(slab: int, addends: cute.TensorSSA) -> None:
             total[None, slab] = total[None, slab].load() + addends
 
-        either(self._swapped, if_swapped, partial(each_slab, start, stop, if_not), None)
+        either(self._swapped, if_swapped, partial(each_slab, total, start, stop, if_not), None)
 
 
 def _fragment(values: Iterable[Float32]) -> cute.TensorSSA:

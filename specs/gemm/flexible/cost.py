@@ -11,12 +11,12 @@ from functools import partial
 from typing import Any, NamedTuple
 
 import cutlass
-from cutlass import Int32, Uint64
+from cutlass import Boolean, Int32, Uint64
 
 from builder.device.flow import ceil_div, choose, either, pick
 from products import MMA_ROWS, TILE_K
 
-from .geometry import MOST_GROUPS, MOST_SLABS, SLAB, Tile
+from .geometry import FOLDED_SLABS, MOST_GROUPS, MOST_SLABS, SLAB, Tile
 
 # A step of K takes the longest of these, and a little of each besides.
 LEAST_STEP = 82_000
@@ -48,10 +48,16 @@ class Shape(NamedTuple):
     high: int = 1
     wide: int = 1
     parts: int = 1
+    folds: int = 1
 
     @property
     def blocks(self) -> int:
         return self.high * self.wide * self.parts
+
+    @property
+    def products(self) -> int:
+        """Of each slab, which has 64 rows of the rigid side in each."""
+        return self.groups * self.folds
 
 
 def _shapes(groups: int, swapped: bool, *clusters: tuple[int, int, int]) -> list[Shape]:
@@ -67,6 +73,7 @@ SWAPPED = [
     *_shapes(2, True, (1, 1, 1), (2, 1, 1), (1, 2, 1), (4, 1, 1), (1, 4, 1)),
     *_shapes(2, True, (2, 2, 2), (4, 1, 2), (2, 1, 3), (2, 2, 4)),
 ]
+SWAPPED += [Shape(2, True, *sharers, folds=2) for sharers in ((1, 1), (2, 1), (1, 2))]
 UNSWAPPED = [
     *_shapes(1, False, (1, 1, 1), (4, 1, 1), (4, 1, 2), (1, 1, 4), (2, 2, 4), (1, 1, 8)),
     *_shapes(2, False, (1, 1, 1), (2, 1, 1), (4, 1, 1), (1, 4, 1), (1, 1, 2), (2, 2, 2), (1, 4, 2)),
@@ -90,6 +97,7 @@ class Problem(NamedTuple):
     resident: Mapping[int, Uint64]  # clusters of each size, at one block to an SM
     blocks_per_sm: int = 1
     slabs: int | None = None  # if they are not to be chosen
+    transposed: Boolean | None = None  # whether `m` and `n` have changed places
 
 
 Choice = tuple[Tile, Int32]  # and how many of its clusters are resident
@@ -122,11 +130,12 @@ def _cover_with(problem: Problem, shape: Shape) -> Cover:
     sides = (problem.n, shape.wide), (problem.m, shape.high)
     (rigid, rigid_blocks), (flexible, flexible_blocks) = sides if shape.swapped else sides[::-1]
     resident = cutlass.max(problem.resident[shape.blocks], 1) * problem.blocks_per_sm
-    lines = ceil_div(rigid, shape.groups * MMA_ROWS * rigid_blocks)
+    fewest, most = (FOLDED_SLABS[0], FOLDED_SLABS[-1]) if shape.folds > 1 else (1, MOST_SLABS)
+    lines = ceil_div(rigid, shape.products * MMA_ROWS * rigid_blocks)
     all_slabs = ceil_div(flexible, SLAB * flexible_blocks)
-    waves = ceil_div(lines * ceil_div(all_slabs, problem.slabs or MOST_SLABS), resident)
+    waves = ceil_div(lines * ceil_div(all_slabs, problem.slabs or most), resident)
     slabs = problem.slabs or ceil_div(all_slabs, cutlass.max(waves * resident // lines, 1))
-    slabs = cutlass.min(cutlass.max(slabs, 1), MOST_SLABS)
+    slabs = cutlass.min(cutlass.max(slabs, fewest), most)
     if rigid_blocks == 4:  # Each of those fetches a part of the slabs, in whole swizzles of 8 rows.
         slabs += slabs & 1
     strips = ceil_div(all_slabs, slabs)
@@ -137,10 +146,10 @@ def _cover_with(problem: Problem, shape: Shape) -> Cover:
 
 
 def _step_time(m: Uint64, shape: Shape, cover: Cover) -> Uint64:
-    groups, swapped, high, wide, parts = shape
-    rows, columns = (cover.slabs * SLAB, groups * MMA_ROWS)[:: 1 if swapped else -1]
+    groups, swapped, high, wide, parts, folds = shape
+    rows, columns = (cover.slabs * SLAB, shape.products * MMA_ROWS)[:: 1 if swapped else -1]
     rows, draws = cutlass.min(m, rows), max(BLOCKS_THAT_MERGE // shape.blocks, 2)
-    products, into_sm = cover.slabs * PRODUCT[groups], (rows + columns) * ROW_INTO_SM
+    products, into_sm = cover.slabs * (folds * PRODUCT[groups]), (rows + columns) * ROW_INTO_SM
     fetches = rows * (ROW_INTO_TPC[0] // wide) + columns * (ROW_INTO_TPC[1] // high)
     into_tpc = fetches * ceil_div(cover.busy, FULL // 2)
     merged = _distinct(cover.down, rows * (high * ROW_INTO_GPC[0]), draws)
@@ -148,18 +157,20 @@ def _step_time(m: Uint64, shape: Shape, cover: Cover) -> Uint64:
     into_gpc = merged * parts * cover.busy // FULL
     time = cutlass.max(LEAST_STEP, products, into_sm, into_tpc, into_gpc)
     time += (products + into_sm + into_tpc + 5 * into_gpc) // 18
-    time += cover.slabs * cover.busy * (groups * POWER) // FULL
+    time += cover.slabs * cover.busy * (shape.products * POWER) // FULL
     return cutlass.min(time + (groups * GROUP_WAIT + SHARERS_WAIT[high * wide]), 1 << 24)
 
 
 def _call_time(problem: Problem, shape: Shape, cover: Cover) -> Uint64:
-    groups, _, high, wide, parts = shape
+    groups, _, high, wide, parts, _ = shape
     steps, share = ceil_div(problem.k, TILE_K), ceil_div(cover.slabs, parts)
     stepping = cover.waves * ceil_div(steps, parts) * _step_time(problem.m, shape, cover)
     reading = problem.n * problem.k * HUNDRED_WEIGHTS // 100
     time = cutlass.max(stepping, reading) + cutlass.min(stepping, reading) // 6
-    time += cover.waves * share * (groups * STORE) + (MULTICAST if high * wide > 1 else 0)
+    time += cover.waves * share * (shape.products * STORE) + (MULTICAST if high * wide > 1 else 0)
     possible = problem.resident[shape.blocks] > 0
+    if shape.folds > 1 and problem.transposed is not None:
+        possible &= ~problem.transposed  # Only a swapped tile has folds.
     if parts > 1:
         time += SPLIT + parts * EACH_PART + share * ((parts - 1) * groups * RECEIVE)
         time += cover.slabs * cover.busy * (groups * SEND // FULL)
@@ -198,7 +209,7 @@ def choose_tile(problem: Problem, always_swapped: bool) -> Choice:
         if always_swapped:
             return best_of(problem, SWAPPED)
         # What counts is which operand is the larger, so such a call is planned as its transpose.
-        upright = problem._replace(m=cutlass.min(m, n), n=cutlass.max(m, n))
+        upright = problem._replace(m=cutlass.min(m, n), n=cutlass.max(m, n), transposed=m > n)
         tile, resident = best_of(upright, SWAPPED + UNSWAPPED)
         mirrored = tile._replace(swapped=1 - tile.swapped, high=tile.wide, wide=tile.high)
         return _where(m > n, mirrored, tile), resident

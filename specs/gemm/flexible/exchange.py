@@ -74,6 +74,6 @@ class Exchange:
 
         when(self._memory.reuses_stages != 0, cute.arch.cluster_arrive_relaxed)
         cute.arch.cluster_wait()  # Every block's inbox is open.
-        each_slab(0, self._tile.slabs, offer)
+        each_slab(total, 0, self._tile.slabs, offer)
         cute.arch.mbarrier_wait(self._arrived, 0)
-        each_slab(self.start, self.stop, add)
+        each_slab(total, self.start, self.stop, add)

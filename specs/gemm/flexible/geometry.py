@@ -3,6 +3,9 @@
 WGMMA multiplies 64 rows of one operand by any multiple of 16 rows of the other. So a tile has a
 rigid side, with 64 rows for each warpgroup, and a flexible side of up to 16 slabs. Either operand
 can take either side: a tile is *swapped* if the weights are on the rigid one.
+
+A swapped tile of two warpgroups may have two *folds* side by side, and so 256 rows of the weights.
+A warpgroup holds a total for each, so they have at most half as many slabs. K is then not split.
 """
 
 from typing import Any, NamedTuple
@@ -18,6 +21,8 @@ MOST_GROUPS = 2
 MOST_STAGES = 32
 PIECE = 4  # slabs that leave together
 PIECE_BUFFERS = 2  # for each warpgroup of a block that has several tiles
+FOLD = MOST_GROUPS * MMA_ROWS
+FOLDED_SLABS = range(PIECE + 1, MOST_SLABS // 2 + 1)  # Each fold uses both of those buffers.
 ROW_BYTES = 2 * TILE_K  # of an operand, in a stage
 PARTIAL_SLAB_BYTES = 4 * MMA_ROWS * SLAB
 WHOLE_SM, HALF_SM = 227 << 10, 113 << 10  # shared memory
@@ -43,14 +48,19 @@ class Tile(NamedTuple):
     high: Int32  # blocks, one above the other, that share their weights by multicast
     wide: Int32  # blocks, side by side, that share their rows of `a`
     parts: Int32  # of K, each with blocks of its own in the cluster
+    folds: Int32
+
+    @property
+    def rigid(self) -> Int32:
+        return self.folds * self.groups * MMA_ROWS
 
     @property
     def rows(self) -> Int32:
-        return choose(self.swapped != 0, self.slabs * SLAB, self.groups * MMA_ROWS)
+        return choose(self.swapped != 0, self.slabs * SLAB, self.rigid)
 
     @property
     def columns(self) -> Int32:
-        return choose(self.swapped != 0, self.groups * MMA_ROWS, self.slabs * SLAB)
+        return choose(self.swapped != 0, self.rigid, self.slabs * SLAB)
 
     @property
     def sharers(self) -> Int32:
@@ -77,9 +87,9 @@ class Memory(NamedTuple):
 
 def lay_out(tile: Tile, steps: Int32, several_tiles: Any, slab_bytes: int, room: Int32) -> Memory:
     """A block with a single tile uses its stages again, for the partial sums and the result."""
-    stage_bytes = (tile.groups * MMA_ROWS + tile.slabs * SLAB) * ROW_BYTES
+    stage_bytes = (tile.rigid + tile.slabs * SLAB) * ROW_BYTES
     share = ceil_divide(tile.slabs, tile.parts)
-    slots = choose(several_tiles, least(tile.slabs, PIECE * PIECE_BUFFERS), tile.slabs)
+    slots = choose(several_tiles, least(tile.slabs, PIECE * PIECE_BUFFERS), tile.folds * tile.slabs)
     result = slots * tile.groups * slab_bytes
     sums = share * (tile.parts - 1) * tile.groups * PARTIAL_SLAB_BYTES
     reuses = sums > SMALL_INBOX

@@ -14,7 +14,17 @@ from products import TILE_K, WARP, WARPGROUP
 
 from . import cost, results, warps
 from .block import Block, Job, share_out
-from .geometry import HALF_SM, MOST_GROUPS, MOST_SLABS, SLAB, WHOLE_SM, Memory, Tile, lay_out
+from .geometry import (
+    FOLDED_SLABS,
+    HALF_SM,
+    MOST_GROUPS,
+    MOST_SLABS,
+    SLAB,
+    WHOLE_SM,
+    Memory,
+    Tile,
+    lay_out,
+)
 from .ring import LOADERS
 
 
@@ -31,9 +41,10 @@ class Flexible:
         self.early_weight, self.gated = early_weight, gated
         self.slabs: int | None = None
         self.shapes: list[cost.Shape] = []
+        self.possible_slabs = {1: range(1, MOST_SLABS + 1), 2: FOLDED_SLABS}
         if tile:
             self.slabs, self.shapes = cost.shapes_of(tile, cluster)
-        self.possible_slabs = range(self.slabs or 1, (self.slabs or MOST_SLABS) + 1)
+            self.possible_slabs = {1: range(self.slabs, self.slabs + 1)}
 
     def result(self, dtype: Any) -> results.Rounded:
         if self.gated:

@@ -14,7 +14,7 @@ from builder.device.reductions import exp
 from products import MMA_ROWS, WARPGROUP
 
 from .block import Block
-from .geometry import MOST_SLABS, PIECE, PIECE_BUFFERS, SLAB, divide
+from .geometry import MOST_GROUPS, PIECE, PIECE_BUFFERS, SLAB, divide
 from .ring import shared_pointer
 from .slabs import HELD
 
@@ -96,18 +96,19 @@ class Gated(Rounded):
 
 def store(
     result: Rounded,
-    total: cute.Tensor,
+    totals: Sequence[cute.Tensor],
     block: Block,
     maps: Sequence[Int64],
     corner: tuple[Int32, Int32],
     warp: Int32,
+    swapped: Any,
 ) -> None:
     """Piece by piece, so that one is written while the last one leaves.
 
     A whole piece that is not swapped is laid out as one *square* of 64 rows and columns.
     """
     memory, owned = block.memory, (block.exchange.start, block.exchange.stop)
-    group, swapped = warp >> 2, result.always_swapped or block.tile.swapped != 0
+    group, pieces = warp >> 2, cute.size(totals[0], [1]) // PIECE
     buffers = block.ring.start + memory.staging + group * memory.slots * result.slab_bytes
     meet = partial(cute.arch.barrier, barrier_id=1 + group, number_of_threads=WARPGROUP)
     row, column = corner[0], divide(corner[1], MMA_ROWS // result.width)
@@ -121,22 +122,22 @@ def store(
         cute.arch.cp_async_bulk_wait_group(pending, read=True)
         meet()
 
-    def from_piece(piece: int) -> None:
+    def from_piece(fold: int, piece: int) -> None:
         base = piece * PIECE
         first, stop = greatest(owned[0], base), least(owned[1], base + PIECE)
-        slot = choose(several_tiles, piece % PIECE_BUFFERS * PIECE, base)
+        slot = choose(several_tiles, piece % PIECE_BUFFERS * PIECE, fold * owned[1] + base)
         buffer = buffers + slot * result.slab_bytes
-        square = False if result.always_swapped else ~swapped & (stop - first == PIECE)
+        square = False if swapped is True else ~swapped & (stop - first == PIECE)
 
         def write(slab: int) -> None:
-            values = [total[index, slab] for index in range(HELD)]
+            values = [totals[fold][index, slab] for index in range(HELD)]
             alone = own + (slab - base) * result.slab_bytes
             in_square = own_in_square ^ 32 * (slab - base)
             result.write(values, buffer + choose(square, in_square, alone), swapped)
 
         def send(slab: Int32) -> None:
             at = (
-                column + choose(swapped, group * result.width, slab * SLAB),
+                column + choose(swapped, (fold * MOST_GROUPS + group) * result.width, slab * SLAB),
                 row + choose(swapped, slab * SLAB, group * MMA_ROWS),
             )
             out = Int64(cutlass.select_(Boolean(swapped | square), *maps))
@@ -148,7 +149,7 @@ def store(
                 cute.arch.cp_async_bulk_commit_group()
 
         def write_and_send() -> None:
-            if piece >= PIECE_BUFFERS:
+            if fold * pieces + piece >= PIECE_BUFFERS:
                 when(several_tiles, partial(await_buffer, PIECE_BUFFERS - 1))
             for slab in range(base, base + PIECE):
                 when((slab >= first) & (slab < stop), partial(write, slab))
@@ -157,8 +158,9 @@ def store(
             when(warp & 3 == 0, send_all)
 
         when(first < stop, write_and_send)
-        if base + PIECE < MOST_SLABS:
-            when(base + PIECE < owned[1], partial(from_piece, piece + 1))
+        if piece + 1 < pieces:
+            when(base + PIECE < owned[1], partial(from_piece, fold, piece + 1))
 
     when(several_tiles, partial(await_buffer, 0))
-    from_piece(0)
+    for fold in range(len(totals)):
+        from_piece(fold, 0)

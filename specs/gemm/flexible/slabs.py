@@ -8,7 +8,7 @@ the values 2, 3, 6 and 7 are eight further. On the flexible side they are at 2 *
 values are one further, and the last four are eight further.
 """
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from functools import partial
 from typing import Any
 
@@ -20,24 +20,29 @@ from builder.device import swizzle
 from builder.device.flow import either, fold, when
 from products import MMA_ROWS, TILE_K, make_mma
 
-from .geometry import MOST_SLABS, SLAB
+from .geometry import FOLD, MOST_SLABS, ROW_BYTES, SLAB
 from .ring import OFFSET_BYTES, Place, Ring, shared_pointer
 
 HELD = 8  # values of a slab in one thread
 
 
-def make_total() -> cute.Tensor:
-    return cute.make_rmem_tensor((HELD, MOST_SLABS), Float32)
+def make_totals(folds: int) -> list[cute.Tensor]:
+    totals = [cute.make_rmem_tensor((HELD, MOST_SLABS // folds), Float32) for _ in range(folds)]
+    for total in totals:
+        total.fill(0)  # If it had no value, ptxas would wait for each product before the next.
+    return totals
 
 
-def each_slab(start: Any, stop: Int32, action: Callable[[int], None], slab: int = 0) -> None:
+def each_slab(
+    total: cute.Tensor, start: Any, stop: Int32, action: Callable[[int], None], slab: int = 0
+) -> None:
     """The branches are nested, so that one jump leaves all the slabs past `stop`."""
 
     def from_here() -> None:
         when(slab >= start, partial(action, slab))
-        each_slab(start, stop, action, slab + 1)
+        each_slab(total, start, stop, action, slab + 1)
 
-    if slab < MOST_SLABS:
+    if slab < cute.size(total, [1]):
         when(slab < stop, from_here)
 
 
@@ -53,7 +58,7 @@ def multiply(
     place: Place,
     dtype: Any,
     sides: tuple[Int32, Int32],
-    total: cute.Tensor,
+    totals: Sequence[cute.Tensor],
     slabs: Int32,
     possible_slabs: range,
     steps: Int32,
@@ -62,21 +67,23 @@ def multiply(
 
     def at_width(width: int) -> tuple[Place, Int32]:
         mma = make_mma(dtype, width)
-        sums = cute.make_tensor(total.iterator, mma.partition_shape_C((MMA_ROWS, width)))
-        own = mma.get_slice(0)
+        shape, own = mma.partition_shape_C((MMA_ROWS, width)), mma.get_slice(0)
+        sums = [cute.make_tensor(total.iterator, shape) for total in totals]
+        rigid = (sides[0] + index * FOLD * ROW_BYTES for index in range(len(totals)))
         operands = (
-            mma.make_fragment_A(own.partition_A(_operand(dtype, sides[0], MMA_ROWS))),
+            *(mma.make_fragment_A(own.partition_A(_operand(dtype, at, MMA_ROWS))) for at in rigid),
             mma.make_fragment_B(own.partition_B(_operand(dtype, sides[1], width))),
         )
 
         def take_stage(step: Int32, carried: tuple[Place, Int32]) -> tuple[Place, Int32]:
             (place, last), mma = carried, make_mma(dtype, width)
-            left, right = (operand[None, None, None, place.offset] for operand in operands)
+            *lefts, right = (operand[None, None, None, place.offset] for operand in operands)
             ring.await_full(place)
             warpgroup.fence()
-            for part in range(cute.size(left, [2])):
+            for part in range(cute.size(right, [2])):
                 mma.set(warpgroup.Field.ACCUMULATE, part > 0 or step > 0)
-                cute.gemm(mma, sums, left[None, None, part], right[None, None, part], sums)
+                for left, into in zip(lefts, sums, strict=True):
+                    cute.gemm(mma, into, left[None, None, part], right[None, None, part], into)
             warpgroup.commit_group()
             following = ring.after(place)
             warpgroup.wait_group(1)  # One stage's products stay in flight.

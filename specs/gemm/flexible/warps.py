@@ -1,6 +1,6 @@
 """What each warp of the flexible GEMM does: two load, and one or two warpgroups multiply."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from functools import partial
 from typing import Any
 
@@ -14,7 +14,7 @@ from products import MMA_ROWS, WARP, WARPGROUP
 from . import loaders, results, slabs
 from .bias import Bias
 from .block import Block
-from .geometry import MOST_GROUPS, ROW_BYTES
+from .geometry import FOLD, MOST_GROUPS, ROW_BYTES
 from .ring import Place, held
 
 
@@ -24,35 +24,44 @@ def compute(
     result: results.Rounded,
     outs: tuple[Int64, Int64],
     bias: cute.Tensor | None,
-    possible_slabs: range,
+    possible_slabs: Mapping[int, range],  # for each number of folds
     warp: Int32,
 ) -> None:
-    ring, tile, exchange, total = block.ring, block.tile, block.exchange, slabs.make_total()
-    swapped = result.always_swapped or tile.swapped != 0
-    rigid = (warp >> 2) * MMA_ROWS + choose(swapped, tile.rows, 0)
-    flexible = choose(swapped, 0, tile.rows)
+    ring, tile, exchange = block.ring, block.tile, block.exchange
+    may_be_swapped = result.always_swapped or tile.swapped != 0
+    rigid = (warp >> 2) * MMA_ROWS + choose(may_be_swapped, tile.rows, 0)
+    flexible = choose(may_be_swapped, 0, tile.rows)
     sides = held(ring.start + rigid * ROW_BYTES), held(ring.start + flexible * ROW_BYTES)
     threads = tile.groups * WARPGROUP
     meet = partial(cute.arch.barrier, barrier_id=1 + MOST_GROUPS, number_of_threads=threads)
 
-    def one_tile(turn: Int32, place: Place) -> Place:
-        corner = block.corner(turn)
-        addends = None if bias is None else Bias(bias, corner[1], swapped)
-        place = slabs.multiply(
-            ring, place, dtype, sides, total, tile.slabs, possible_slabs, block.steps
-        )
-        when(tile.parts > 1, partial(exchange.add_up, total))
-        if addends:
-            addends.add_to(total, exchange.start, exchange.stop)
-        when(~block.memory.has_several_tiles, meet)  # The result is about to replace the stages.
-        results.store(result, total, block, outs, corner, warp)
-        return place
+    def all_tiles(folds: int) -> None:
+        """Each number of folds has code of its own: ptxas overlaps no products whose registers
+        are grouped in two ways."""
+        totals, swapped = slabs.make_totals(folds), folds > 1 or may_be_swapped
+
+        def one_tile(turn: Int32, place: Place) -> Place:
+            corner = block.corner(turn)
+            columns = [] if bias is None else [corner[1] + at * FOLD for at in range(folds)]
+            addends = [Bias(bias, column, swapped) for column in columns]
+            place = slabs.multiply(
+                ring, place, dtype, sides, totals, tile.slabs, possible_slabs[folds], block.steps
+            )
+            when(folds == 1 and tile.parts > 1, partial(exchange.add_up, totals[0]))
+            for addend, total in zip(addends, totals, strict=False):
+                addend.add_to(total, exchange.start, exchange.stop)
+            when(~block.memory.has_several_tiles, meet)  # The result is to replace the stages.
+            results.store(result, totals, block, outs, corner, warp, swapped)
+            return place
+
+        fold(0, block.turns, one_tile, ring.first)
 
     when(tile.parts > 1, exchange.begin)
     when(warp == 0, partial(boxes.prefetch_maps, *outs))
     pdl.wait()
     pdl.release()
-    fold(0, block.turns, one_tile, ring.first)
+    folded = 2 in possible_slabs and tile.folds == 2
+    either(folded, partial(all_tiles, 2), partial(all_tiles, 1), None)
     cute.arch.cp_async_bulk_wait_group(0, read=True)
 
 

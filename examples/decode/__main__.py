@@ -42,7 +42,12 @@ def read_tokenizer(folder: Path) -> tuple[Tokenizer, set[int]]:
     stops: set[int] = set()
     for path in (folder / "config.json", folder / "generation_config.json"):
         given = read_json(path).get("eos_token_id") if path.exists() else None
-        stops |= {given} if isinstance(given, int) else set(given or ())
+        tokens = [] if given is None else given if isinstance(given, list) else [given]
+        if any(type(token) is not int for token in tokens):
+            raise InputError(
+                f"{path}: eos_token_id must be a whole number or a list of them, but is {given!r}"
+            )
+        stops.update(tokens)
     return tokenizer, stops
 
 

@@ -12,6 +12,7 @@ import torch
 IMPLEMENTED: dict[str, list[Any]] = {
     "model_type": ["llama", "qwen3"],
     "hidden_act": ["silu"],
+    "is_causal": [True],
     "attention_bias": [False],
     "mlp_bias": [False],
     "use_sliding_window": [False],
@@ -72,6 +73,9 @@ def read_config(path: Path) -> Config:
     rope = given.get("rope_scaling") or given.get("rope_parameters") or {}
     if not isinstance(rope, dict):
         raise InputError(f"{path}: RoPE's parameters must be an object, but are {rope!r}")
+    # Where RoPE's parameters repeat a key, they win; but not for this one, as in transformers.
+    outranked = given.keys() & {"original_max_position_embeddings"}
+    rope = {key: value for key, value in rope.items() if value is not None and key not in outranked}
     given = {"model_type": None, "rope_type": rope.get("type", "default")} | given | rope
 
     def refuse_others() -> None:

@@ -9,7 +9,7 @@ from typing import Any
 import torch
 from safetensors import SafetensorError, safe_open
 
-from .config import Config, InputError
+from .config import Config, InputError, read_json
 
 # Gives the tensor of a name and a shape.
 Source = Callable[[str, tuple[int, ...]], torch.Tensor]
@@ -75,9 +75,20 @@ def random_source(device: str) -> Source:
     return make
 
 
+def weight_files(folder: Path) -> list[Path]:
+    """Those that transformers reads. Others may be left from an earlier save."""
+    whole, index = folder / "model.safetensors", folder / "model.safetensors.index.json"
+    if whole.exists() or not index.exists():
+        return [whole]
+    shards = read_json(index).get("weight_map")
+    if not isinstance(shards, dict):
+        raise InputError(f"{index}: weight_map must be an object. Download it again.")
+    return sorted({folder / str(name) for name in shards.values()})
+
+
 def read_weights(config: Config, folder: Path, device: str) -> Weights:
     unread: dict[str, Any] = {}
-    for path in sorted(folder.glob("model*.safetensors")):
+    for path in weight_files(folder):
         try:
             file: Any = safe_open(path, framework="pt", device=device)
         except (SafetensorError, OSError) as error:
@@ -88,8 +99,8 @@ def read_weights(config: Config, folder: Path, device: str) -> Weights:
     def read(name: str, shape: tuple[int, ...]) -> torch.Tensor:
         if name not in unread:
             raise InputError(
-                f"{folder}: no model*.safetensors file has {name}. Download the whole checkpoint, "
-                "or name its config.json for random weights."
+                f"{folder}: the checkpoint has no {name}. Download all of it, or name its "
+                "config.json for random weights."
             )
         tensor: torch.Tensor = unread.pop(name).get_tensor(name)
         if tensor.shape != shape or not tensor.is_floating_point() or tensor.itemsize < 2:

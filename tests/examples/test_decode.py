@@ -7,8 +7,11 @@ from types import SimpleNamespace
 import pytest
 import torch
 from safetensors.torch import load_file, save_file
+from transformers import AutoConfig
+from transformers.models.llama.modeling_llama import LlamaRotaryEmbedding
 
 from examples.decode import batch as batches
+from examples.decode.__main__ import read_tokenizer
 from examples.decode.batch import Batch, check_prompts
 from examples.decode.config import InputError, read_config
 from examples.decode.weights import read_weights
@@ -107,6 +110,20 @@ def test_both_ways_of_writing_a_config_agree(tmp_path):
 
 
 @pytest.mark.parametrize(
+    "changes",
+    [
+        {"original_max_position_embeddings": 16},
+        {"rope_scaling": {"rope_type": "default", "rope_theta": 50.0}},
+        {"rope_scaling": {"rope_type": "default", "partial_rotary_factor": None}},
+    ],
+)
+def test_rope_turns_as_in_transformers_wherever_its_keys_stand(tmp_path, changes):
+    config = read_config(write_config(tmp_path / "config.json", "llama", **changes))
+    rates = LlamaRotaryEmbedding(AutoConfig.from_pretrained(tmp_path)).inv_freq
+    torch.testing.assert_close(config.cos_sin(2)[1, 32:], rates.sin(), atol=0, rtol=1e-5)
+
+
+@pytest.mark.parametrize(
     ("changes", "words"),
     [
         (
@@ -115,6 +132,7 @@ def test_both_ways_of_writing_a_config_agree(tmp_path):
         ),
         ({"model_type": None}, "model_type is null"),
         ({"hidden_act": "gelu"}, "hidden_act"),
+        ({"is_causal": False}, "is_causal is false"),
         ({"attention_bias": True}, "attention_bias is true"),
         ({"use_sliding_window": True}, "use_sliding_window"),
         ({"quantization_config": {"bits": 4}}, "quantization_config"),
@@ -137,7 +155,7 @@ def test_a_config_that_is_not_implemented_is_refused(tmp_path, changes, words):
 @pytest.mark.parametrize(
     ("name", "tensor", "words"),
     [
-        ("model.norm.weight", None, "file has model.norm.weight"),
+        ("model.norm.weight", None, "has no model.norm.weight"),
         ("model.norm.weight", torch.ones(8), r"of \[192\] in 16 bits or more, but it is \[8\]"),
         ("model.norm.weight", torch.ones(192, dtype=torch.int8), "torch.int8"),
         ("model.norm.bias", torch.ones(192), "no use for model.norm.bias"),
@@ -153,6 +171,21 @@ def test_weights_that_disagree_with_the_config_are_refused(tmp_path, name, tenso
     save_file(tensors, tmp_path / "model.safetensors")
     with pytest.raises(InputError, match=words):
         loaded(tmp_path)
+
+
+def test_files_left_from_an_earlier_save_are_not_read(tmp_path):
+    reference = write_checkpoint(tmp_path, "llama")
+    for name in ("model-00009-of-00009", "model_old"):
+        save_file({"model.norm.weight": torch.zeros(192)}, tmp_path / f"{name}.safetensors")
+    assert torch.equal(loaded(tmp_path)[2].norm.float(), reference.model.norm.weight)
+
+
+@pytest.mark.parametrize("stop", [2.0, [[2]], "<|im_end|>"])
+def test_a_stop_that_is_no_token_is_refused(tmp_path, stop):
+    write_checkpoint(tmp_path, "llama")
+    write_config(tmp_path / "config.json", "llama", eos_token_id=stop)
+    with pytest.raises(InputError, match="eos_token_id must be a whole number"):
+        read_tokenizer(tmp_path)
 
 
 def test_a_shard_that_was_cut_short_is_named(tmp_path):

@@ -19,7 +19,7 @@ import torch  # noqa: E402
 import runtime  # noqa: E402
 from benchmarks import model_peer, model_start, model_steps, model_trials  # noqa: E402
 from benchmarks.model_peer import Settings  # noqa: E402
-from benchmarks.workers import JOBS, Workers  # noqa: E402
+from benchmarks.workers import JOBS  # noqa: E402
 from examples.decode.config import InputError, read_config  # noqa: E402
 from examples.decode.weights import assemble, random_source  # noqa: E402
 
@@ -79,8 +79,11 @@ def report_start(path: Path, args: argparse.Namespace) -> None:
     print("Seconds from starting a process to its first token")
     print(f"  ours: {model_start.our_start(args.bundle.resolve(), path.resolve()):.1f}")
     if not args.no_peer:
-        cold, warm = model_start.peer_starts(path.resolve(), args.attention[0])
-        print(f"  the peer: {cold:.1f} cold, {warm:.1f} warm")
+        starts = model_start.peer_starts(path.resolve(), args.attention[0])
+        for caches, (eager, compiled) in zip(("cold", "warm"), starts, strict=True):
+            print(
+                f"  the peer, {caches}: {eager:.1f}, and {compiled:.1f} to its first compiled step"
+            )
 
 
 def report_steps(args: argparse.Namespace) -> None:
@@ -93,15 +96,14 @@ def report_steps(args: argparse.Namespace) -> None:
             model_steps.release_memory()
         return
     candidates = [Settings(*choice) for choice in itertools.product(args.attention, args.modes)]
-    with Workers(args.jobs) as workers:
-        for size, ours, stock, joined in model_trials.compare(
-            workers, args.bundle, sizes, candidates
-        ):
-            print(
-                f"  {size}: ours {ours:.0f}; the peer {stock:.0f}, {stock / ours:.3f} times: "
-                f"{verdict(stock / ours >= LEAST_SPEED_UP)}; "
-                f"with joined projections {joined:.0f}, {joined / ours:.3f} times"
-            )
+    outcomes = model_trials.compare(args.jobs, args.bundle, sizes, candidates)
+    for size, ours, stock, joined, failures in outcomes:
+        met = verdict(stock / ours >= LEAST_SPEED_UP)
+        print(
+            f"  {size}: ours {ours:.0f}; the peer {stock:.0f}, {stock / ours:.3f} times: "
+            f"{f'not judged, since {failures} of its trials failed' if failures else met}; "
+            f"with joined projections {joined:.0f}, {joined / ours:.3f} times"
+        )
 
 
 def main() -> None:

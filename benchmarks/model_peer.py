@@ -142,9 +142,10 @@ class Settings(NamedTuple):
     mode: str  # default or max-autotune
     scope: str = "layer"  # which compiles one layer for all, and is ready far sooner; or model
     joined: bool = False
+    pdl: bool = False  # between Inductor's own kernels
 
     def __str__(self) -> str:
-        return f"{self.attention}, {self.mode}"
+        return f"{self.attention}, {self.mode}" + ", PDL" * self.pdl
 
 
 class StaticLayerCache:
@@ -200,18 +201,19 @@ class Peer:
         return logits
 
     def compiled_step(self) -> Callable[[], torch.Tensor]:
-        attention, mode, scope, _ = self.settings
+        attention, mode, scope, _, pdl = self.settings
         self.model.config._attn_implementation = (
             attention if attention == "sdpa" else f"peer_{attention}"
         )
         for layer in self.model.model.layers:
             layer.self_attn.layer_idx = 0  # Otherwise each layer would be compiled apart.
         mode = "max-autotune-no-cudagraphs" if mode == "max-autotune" else mode
+        options = torch._inductor.list_mode_options(mode) | {"triton.enable_pdl": pdl}
 
         def compiled(function: Any, at_scope: str) -> Any:
             wanted = scope == at_scope
             return (
-                torch.compile(function, mode=mode, fullgraph=True, dynamic=False)
+                torch.compile(function, options=options, fullgraph=True, dynamic=False)
                 if wanted
                 else function
             )

@@ -1,15 +1,16 @@
 """The search for the peer's fastest settings at each size, and our step beside it.
 
-Every attention is tried in every mode, compiled by layer. The fastest is then compiled whole, as
-transformers has it and with joined projections.
+Every attention is tried in every mode, compiled by layer, and the fastest also with Inductor's PDL.
+The winner is then compiled whole, as transformers has it and with joined projections.
 """
 
 import contextlib
 import functools
+import itertools
 import math
 from collections.abc import Callable, Iterator, Sequence
 from pathlib import Path
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import torch
 
@@ -44,6 +45,7 @@ class Outcome(NamedTuple):
     ours: float
     stock: float
     joined: float
+    failures: int  # of the peer's trials
 
 
 @contextlib.contextmanager
@@ -78,18 +80,24 @@ def _compile(device: str, trial: Trial) -> Callable[[], float]:
     room = context + model_steps.STEPS
     peer = Peer(model, config, rows, room, settings, functools.partial(placeholder, config.dtype))
     tensors = [*model.parameters(), *(x for one in peer.caches for x in (one.keys, one.values))]
+
+    def failure(error: RuntimeError) -> float:
+        print(f"  {trial.size}: {settings} fails: {str(error)[:300]}", flush=True)
+        return math.inf
+
+    def measure() -> float:
+        brief = (SEARCH_STEPS, SEARCH_ROUNDS) if settings.scope == "layer" else ()
+        try:
+            with _filled(tensors, shared=False):
+                return model_steps.step_microseconds(model_steps.peer_replay(peer, context), *brief)
+        except RuntimeError as error:
+            return failure(error)
+
     try:
         with _filled(tensors, shared=True):
             peer.step()
     except RuntimeError as error:
-        print(f"  {trial.size}: {settings} does not compile: {str(error)[:300]}", flush=True)
-        return lambda: math.inf
-
-    def measure() -> float:
-        brief = (SEARCH_STEPS, SEARCH_ROUNDS) if settings.scope == "layer" else ()
-        with _filled(tensors, shared=False):
-            return model_steps.step_microseconds(model_steps.peer_replay(peer, context), *brief)
-
+        return functools.partial(float, failure(error))
     return measure
 
 
@@ -112,20 +120,29 @@ def _in_order_of_work(trials: Sequence[Trial]) -> list[Trial]:
 
 
 def compare(
-    workers: Workers, bundle: Path, sizes: Sequence[Size], candidates: Sequence[Settings]
+    jobs: int, bundle: Path, sizes: Sequence[Size], candidates: Sequence[Settings]
 ) -> Iterator[Outcome]:
-    compile_one = functools.partial(_compile, "cuda")
-    trials = [Trial(size, settings) for size in sizes for settings in candidates]
-    by_layer, finalists = workers.prepare(compile_one, _in_order_of_work(trials)), {}
-    for size in sizes:
-        times = {settings: by_layer[Trial(size, settings)]() for settings in candidates}
-        print(f"  {size}, by layer: " + "; ".join(f"{s} {t:.0f}" for s, t in times.items()))
-        best = min(times, key=times.__getitem__)
-        finals = [Trial(size, best._replace(scope="model", joined=x)) for x in (False, True)]
-        finalists[size] = times[best], finals
-    whole = workers.prepare(compile_one, [x for _, finals in finalists.values() for x in finals])
-    for size, (time_by_layer, finals) in finalists.items():
-        ours = our_step(bundle, size)
+    times: dict[Size, dict[Settings, float]] = {size: {} for size in sizes}
+
+    def run(workers: Workers, trials: Sequence[Trial]) -> None:
+        compiled = workers.prepare(functools.partial(_compile, "cuda"), _in_order_of_work(trials))
+        for size, settings in trials:
+            times[size][settings] = time = compiled[Trial(size, settings)]()
+            scope = settings.scope + ", joined" * settings.joined
+            print(f"  {size}; {settings}, by {scope}: {time:.0f}")
+
+    def fastest(size: Size, **changes: Any) -> Trial:
+        return Trial(size, min(times[size], key=times[size].__getitem__)._replace(**changes))
+
+    with Workers(jobs) as workers:
+        run(workers, [Trial(size, settings) for size in sizes for settings in candidates])
+        run(workers, [fastest(size, pdl=True) for size in sizes])
+    with Workers(jobs) as workers:  # A fault on the GPU would have spoilt a process.
+        whole = itertools.product(sizes, (False, True))
+        run(workers, [fastest(size, scope="model", joined=joined) for size, joined in whole])
+    for size, found in times.items():
+        stock, joined = (min(t for s, t in found.items() if s.joined == x) for x in (False, True))
+        yield Outcome(
+            size, our_step(bundle, size), stock, joined, [*found.values()].count(math.inf)
+        )
         model_steps.release_memory()
-        stock, joined = (whole[trial]() for trial in finals)
-        yield Outcome(size, ours, min(stock, time_by_layer), joined)

@@ -8,6 +8,9 @@ from torch.nn.functional import silu
 
 from tests.gpu.support import DTYPES, Guarded, assert_within, integers, random
 
+# An H100 folds its tile at these sizes, with one tile for each block and with several.
+FOLDED = [(128, 32_000, 1096), (96, 60_000, 1096)]
+
 
 class Exact:
     """As `Guarded`, but with nothing round it: there, compute-sanitizer is the guard."""
@@ -49,11 +52,15 @@ def check_dense(kernel, params, m, n, k, kind=Guarded, **given):
     assert "workspace" not in given or not given["workspace"].any()
 
 
-def check_forced_tiles(forced, result, count, kind=Guarded, most=2500):
-    """Seeded tiles of every kind, on sizes that do not fit them. It gives those that ran."""
-    draw, kernel, ran = Random(result).choice, forced.select(result=result), []
+def check_forced(forced, result, m, n, k, kind, **tile):
     results = {"biased": "biased", "f32_out": "unrounded", "gated": "gated"}
     params = {axis: result == value for axis, value in results.items()} | {"dtype": "bf16"}
+    check_dense(forced.select(result=result), params, m, n, k, kind, **tile)
+
+
+def check_forced_tiles(forced, result, count, kind=Guarded, most=2500):
+    """Seeded tiles of every kind, on sizes that do not fit them. It gives those that ran."""
+    draw, ran = Random(result).choice, []
     for number in range(count):
         high, wide = draw([(1, 1), (1, 1), (2, 1), (1, 2), (2, 2), (4, 1), (1, 4)])
         swapped = 1 if result in ("unrounded", "gated") else draw([0, 1])
@@ -68,7 +75,7 @@ def check_forced_tiles(forced, result, count, kind=Guarded, most=2500):
         m, n = (
             min(draw(sizes), most) for sizes in ([1, 13, 64, 200, 777, 2500], [8, 72, 520, 1544])
         )
-        check_dense(kernel, params, m, n, k, kind, **tile, most_clusters=draw([3, 1024]))
+        check_forced(forced, result, m, n, k, kind, **tile, most_clusters=draw([3, 1024]))
         ran.append(tile)
     return ran
 

@@ -7,7 +7,13 @@ import pytest
 torch = pytest.importorskip("torch")
 
 import runtime  # noqa: E402
-from tests.gpu.gemms import check_dense, check_forced_tiles, check_grouped, workspace_for  # noqa: E402
+from tests.gpu.gemms import (  # noqa: E402
+    FOLDED,
+    check_dense,
+    check_forced_tiles,
+    check_grouped,
+    workspace_for,
+)
 from tests.gpu.support import (  # noqa: E402
     Guarded,
     assert_within,
@@ -40,6 +46,8 @@ def test_every_variant_matches_float64(bundle, name):
     for params, kernel in variants_of(bundle[name]):
         for sizes in TILED + [(m, *sizes) for m, sizes in zip(FEW_ROWS, SKINNY, strict=True)]:
             check_dense(kernel, params, *sizes)
+        for m, n, k in FOLDED if params.get("tile") is None else []:
+            check_dense(kernel, params, m, n // 2 if name == "gemm_swiglu" else n, k)
 
 
 @pytest.mark.parametrize("result", ["rounded", "biased", "unrounded", "gated"])

@@ -7,6 +7,7 @@ import pytest
 import yaml
 
 import runtime
+from tests.gpu.gemms import FOLDED
 from tests.support.arrays import raw
 from tests.support.commands import ROOT, run_python
 
@@ -62,6 +63,18 @@ def test_the_largest_sizes_do_not_overflow_it(bundle, sizes):
 def test_it_fills_the_gpu_that_serves(bundle, sizes, sm_count):
     launch = planned(bundle, *sizes, runtime.Device("sm_90", sm_count=sm_count))
     assert 0.8 * sm_count <= math.prod(launch.grid) <= sm_count
+
+
+@pytest.mark.parametrize(("m", "n", "k"), FOLDED)
+def test_only_the_weights_are_folded(bundle, m, n, k):
+    def sides(*sizes, result="f16"):
+        launch = planned(bundle, *sizes, result=result)
+        return [math.prod(tensor_map.box[1:]) for tensor_map in launch.tensor_maps[:2]]
+
+    for result in ("f32", "gated"):  # These have the weights on the rigid side.
+        assert sides(m, n, k, result=result)[1] == 256
+    rows, columns = sides(n, m, k)
+    assert rows < 256 or columns in (64, 128)  # The 256 are not on the rigid side.
 
 
 @pytest.mark.parametrize("m", [1, 96, 256])

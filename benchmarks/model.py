@@ -18,7 +18,6 @@ import torch  # noqa: E402
 
 import runtime  # noqa: E402
 from benchmarks import model_peer, model_start, model_steps, model_trials  # noqa: E402
-from benchmarks.model_peer import Settings  # noqa: E402
 from benchmarks.workers import JOBS  # noqa: E402
 from examples.decode.config import InputError, read_config  # noqa: E402
 from examples.decode.weights import assemble, random_source  # noqa: E402
@@ -90,13 +89,8 @@ def report_steps(args: argparse.Namespace) -> None:
     print("\nMicroseconds for a step")
     choices = itertools.product(args.models, args.contexts, args.batches)
     sizes = [model_trials.Size(model, rows, context) for model, context, rows in choices]
-    if args.no_peer:
-        for size in sizes:
-            print(f"  {size}: ours {model_trials.our_step(args.bundle, size):.0f}")
-            model_steps.release_memory()
-        return
-    candidates = [Settings(*choice) for choice in itertools.product(args.attention, args.modes)]
-    outcomes = model_trials.compare(args.jobs, args.bundle, sizes, candidates)
+    attentions = [] if args.no_peer else args.attention
+    outcomes = model_trials.compare(args.jobs, args.bundle, sizes, attentions, args.modes)
     for size, ours, stock, joined, failures in outcomes:
         met = verdict(stock / ours >= LEAST_SPEED_UP)
         print(

@@ -1,12 +1,11 @@
 """The search for the peer's fastest settings at each size, and our step beside it.
 
-Every attention is tried in every mode, compiled by layer, and the fastest also with Inductor's PDL.
-The winner is then compiled whole, as transformers has it and with joined projections.
+Compiled by layer, it tries each attention, then each mode with the fastest, and then PDL.
+The winner is compiled whole, as transformers has it and with joined projections.
 """
 
 import contextlib
 import functools
-import itertools
 import math
 from collections.abc import Callable, Iterator, Sequence
 from pathlib import Path
@@ -111,38 +110,34 @@ def our_step(bundle: Path, size: Size) -> float:
     return model_steps.step_microseconds(model_steps.our_replay(*ours, size.rows, size.context))
 
 
-def _in_order_of_work(trials: Sequence[Trial]) -> list[Trial]:
-    """Trials of one model and batch tune the same GEMMs. So one of them starts first, and the
-    others last, when they can find its results in the cache."""
-    tuned = [trial for trial in trials if trial.settings.mode != "default"]
-    leaders = {(trial.size.model, trial.size.rows): trial for trial in reversed(tuned)}.values()
-    return sorted(trials, key=lambda trial: (trial not in leaders, trial in tuned))
-
-
 def compare(
-    jobs: int, bundle: Path, sizes: Sequence[Size], candidates: Sequence[Settings]
+    jobs: int, bundle: Path, sizes: Sequence[Size], attentions: Sequence[str], modes: Sequence[str]
 ) -> Iterator[Outcome]:
     times: dict[Size, dict[Settings, float]] = {size: {} for size in sizes}
 
-    def run(workers: Workers, trials: Sequence[Trial]) -> None:
-        compiled = workers.prepare(functools.partial(_compile, "cuda"), _in_order_of_work(trials))
+    def fastest(size: Size, **changes: Any) -> Trial:
+        return Trial(size, min(times[size], key=times[size].__getitem__)._replace(**changes))
+
+    def run(trials: Sequence[Trial]) -> None:
+        slowest_first = sorted(trials, key=lambda trial: -read_config(trial.size.model).layers)
+        compiled = workers.prepare(functools.partial(_compile, "cuda"), slowest_first)
         for size, settings in trials:
             times[size][settings] = time = compiled[Trial(size, settings)]()
             scope = settings.scope + ", joined" * settings.joined
             print(f"  {size}; {settings}, by {scope}: {time:.0f}")
 
-    def fastest(size: Size, **changes: Any) -> Trial:
-        return Trial(size, min(times[size], key=times[size].__getitem__)._replace(**changes))
-
+    ours = {}
+    for size in sizes:
+        ours[size] = our_step(bundle, size)
+        print(f"  {size}; ours: {ours[size]:.0f}")
+        model_steps.release_memory()
+    if not attentions:
+        return
     with Workers(jobs) as workers:
-        run(workers, [Trial(size, settings) for size in sizes for settings in candidates])
-        run(workers, [fastest(size, pdl=True) for size in sizes])
-    with Workers(jobs) as workers:  # A fault on the GPU would have spoilt a process.
-        whole = itertools.product(sizes, (False, True))
-        run(workers, [fastest(size, scope="model", joined=joined) for size, joined in whole])
+        run([Trial(size, Settings(kind, modes[0])) for size in sizes for kind in attentions])
+        run([fastest(size, mode=mode) for size in sizes for mode in modes[1:]])
+        run([fastest(size, pdl=True) for size in sizes])
+        run([fastest(size, scope="model", joined=x) for size in sizes for x in (False, True)])
     for size, found in times.items():
         stock, joined = (min(t for s, t in found.items() if s.joined == x) for x in (False, True))
-        yield Outcome(
-            size, our_step(bundle, size), stock, joined, [*found.values()].count(math.inf)
-        )
-        model_steps.release_memory()
+        yield Outcome(size, ours[size], stock, joined, [*found.values()].count(math.inf))

@@ -22,7 +22,8 @@ from ._tracing import (
 
 FORMS = ("packed", "narrow", "wide", "odd", "unaligned", "one_block")
 _NARROW_VECTORS = 1024
-_SHARED_BLOCK = 128  # threads, where a row takes a warp or less
+_SHARED_BLOCK = 128  # threads, where it has several rows
+_VECTORS_FOR_A_BLOCK = 160  # An H200 moves fewer in less time than it takes to start one.
 _FEW_ROWS, _SOME_ROWS = 64, 128  # Rows that cannot fill the GPU are spread over more blocks.
 _ROWS_FOR_A_WARP_EACH = 1024
 _HELD_VECTORS = 4096  # of an unaligned row, in one block: 64 KiB, which every GPU has room for
@@ -58,7 +59,8 @@ class RowPlan:
     every GPU. Short "packed" rows have no gaps between them, and a block moves many as one piece.
 
     `wide_block` sets a block's threads, the vectors in a chunk, and the chunks to aim for.
-    `turns` is the most packed rows that a thread takes, one after another.
+    `turns` is the most packed rows that a thread takes, one after another, and `packed_chunks` the
+    most vectors that it should have of one. `fewest_lanes` share a narrow row of 256 bytes or more.
     """
 
     form: str
@@ -66,6 +68,8 @@ class RowPlan:
     rewrites: bool = True
     wide_block: tuple[int, int, int] | None = None
     turns: int = 1
+    packed_chunks: int | None = None
+    fewest_lanes: int = 4
 
     def __post_init__(self) -> None:
         if self.form not in FORMS or self.threads not in (128, 256):
@@ -107,7 +111,8 @@ class RowPlan:
 
     def _packed(self, matrix: cute.Tensor) -> Geometry:
         vectors, width, vector = self.vectors(matrix), matrix.shape[1], vector_of(matrix)
-        chunks = 8 if vector == 8 else 4  # Smaller tiles stream better, but cost more instructions.
+        # Smaller tiles stream better, but cost more instructions.
+        chunks = self.packed_chunks or (8 if vector == 8 else 4)
         # Rows that are a power of two apart start in the same banks, so a warp takes fewer of them.
         for_banks = least((width & -width) // (2 * vector), 4)
         needed = greatest(ceil_div(vectors, chunks), for_banks)
@@ -119,13 +124,15 @@ class RowPlan:
         if not self.aligned:  # The lanes also share the single elements at the row's ends.
             fewest = choose(cute.size(matrix, [0]) <= _ROWS_FOR_A_WARP_EACH, WARP, 8)
         else:  # With fewer lanes to a row, one store would touch too many lines of memory.
-            fewest = least(vectors // 2, WARP if is_fixed(vectors) else 4) if self.rewrites else 1
+            enough = WARP if is_fixed(vectors) else choose(vectors < 16, 4, self.fewest_lanes)
+            fewest = least(vectors // 2, enough) if self.rewrites else 1
         needed = greatest(ceil_div(vectors, slots), fewest)
         many = needed > WARP
         lanes = choose(many, ceil_div(needed, WARP) * WARP, power_of_two_above(needed, WARP))
         if is_fixed(vectors, lanes):
             slots = ceil_div(vectors, lanes)
-        return Geometry(lanes, choose(many, 1, _SHARED_BLOCK // lanes), 1, 1, slots)
+        alone = many if is_fixed(vectors) else many & (vectors >= _VECTORS_FOR_A_BLOCK)
+        return Geometry(lanes, choose(alone, 1, _SHARED_BLOCK // lanes), 1, 1, slots)
 
     def _wide_block(self, matrix: cute.Tensor) -> tuple[int, int, int]:
         """Lanes, slots and the chunks that a thread should have, as measured best on an H100."""
@@ -177,8 +184,8 @@ class RowPlan:
     def turns_for(self, geometry: Geometry) -> Number:
         """Only the shortest rows need turns, to pay for what a block does once."""
         turns: Number = 1
-        for exponent in range(1, self.turns.bit_length() if self.form == "packed" else 0):
-            turns = choose(geometry.chunks <= self.turns >> exponent, 1 << exponent, turns)
+        for chunks in range(self.turns // 2 if self.form == "packed" else 0, 0, -1):
+            turns = choose(geometry.chunks <= chunks, self.turns // chunks, turns)
         return turns
 
     def launch_options(

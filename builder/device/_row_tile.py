@@ -22,7 +22,7 @@ _SHARED = cute.AddressSpace.smem
 class _Share(RowShare):
     """A vector moves in the largest pieces on which all the rows start."""
 
-    row_bytes: Number
+    row_bytes: Number  # or a number that is known to divide them
 
     def of(self, row: cute.Tensor) -> RowShare:
         if row.memspace == _SHARED:
@@ -84,9 +84,11 @@ class Tile:
     def body_and_ends(self) -> list[RowShare]:
         """After the whole vectors may come half a vector, then a quarter, down to one element."""
         place, dtype, vector = self._place, self._x.element_type, vector_of(self._x)
-        share = partial(_Share, place, dtype, slots=1, row_bytes=self._width * (dtype.width // 8))
+        has_ends = cute.get_divisibility(self._width) % vector != 0
+        row_bytes = (self._width if has_ends else vector) * (dtype.width // 8)
+        share = partial(_Share, place, dtype, slots=1, row_bytes=row_bytes)
         shares: list[RowShare] = [share(vector, self._width // vector, place.geometry.chunks)]
-        while vector := vector // 2:
+        while has_ends and (vector := vector // 2):
             stop = self._width // vector
             shares.append(share(vector, stop, chunks=stop & 1, start=stop & -2))
         return shares

@@ -162,6 +162,8 @@ def _each_warp(reduction: cutlass.Constexpr, values: Values, threads: Number) ->
     """Slots that hold each warp's result."""
     thread, warps = cute.arch.thread_idx()[0], ceil_div(threads, WARP)
     slots = _slots(reduction, warps if const_expr(is_fixed(warps)) else WARP)
+    if const_expr(not is_fixed(warps)):
+        slots = cute.domain_offset((0, cute.arch.thread_idx()[1] * warps), slots)
     if const_expr(_has_partial_warp(threads)):
         values = _over_partial_warp(reduction, values, thread, threads)
     else:
@@ -176,7 +178,8 @@ def _each_warp(reduction: cutlass.Constexpr, values: Values, threads: Number) ->
 def over_block(reduction: Reduction, values: Values, threads: Number) -> Values:
     """Over a block of `threads` threads along x, which all call it and all get the same bits.
 
-    A run-time `threads` must be a multiple of 32. In a loop, put a barrier between two calls.
+    A run-time `threads` must be a multiple of 32, and each y of the block then has its own result.
+    In a loop, put a barrier between two calls.
     """
     slots = _each_warp(reduction, values, threads)
     return _fold(reduction, slots, ceil_div(threads, WARP), threads)

@@ -31,6 +31,9 @@ let:
     else 2**30
 init:
   form: form
+  # Half the threads have twice the vectors each, so a block reads enough to pay its launch. Rows of
+  # up to 2 KiB share a block either way.
+  threads: 256 if form not in ['narrow', 'odd'] or 0 < width * bits(dtype) <= 2**14 else 128
   # As measured best on an H100.
   wide_block: >-
     null if width == 0 or sm < 90

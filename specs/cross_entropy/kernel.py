@@ -13,9 +13,9 @@ def store_if_given(tensor: cute.Tensor | None, index: Int32, value: Float32) -> 
 
 
 class CrossEntropy:
-    def __init__(self, form: str, wide_block: tuple[int, int, int] | None = None) -> None:
-        # Half the threads have twice the vectors each, so a block reads enough to pay its launch.
-        threads = 128 if form in ("narrow", "odd") else 256
+    def __init__(
+        self, form: str, wide_block: tuple[int, int, int] | None, threads: int = 256
+    ) -> None:
         self.plan = RowPlan(form, threads, rewrites=False, wide_block=wide_block, turns=4)
 
     @cute.jit

@@ -1,6 +1,7 @@
 """LayerNorm, with an optional bias and an optional residual."""
 
 from functools import partial
+from typing import Any
 
 from cuda.bindings.driver import CUstream
 from cutlass import Float32, cute
@@ -20,10 +21,8 @@ def normalise(
 
 
 class LayerNorm:
-    def __init__(
-        self, early_weight: bool, form: str, wide_block: tuple[int, int, int] | None
-    ) -> None:
-        self.plan = RowPlan(form, wide_block=wide_block, turns=4)
+    def __init__(self, early_weight: bool, form: str, **tuning: Any) -> None:
+        self.plan = RowPlan(form, **tuning)
         self.early_weight = early_weight
 
     @cute.jit

@@ -16,11 +16,12 @@ defaults:
 tune:
   few_rows: [true, false]   # up to 16, which are faster in larger blocks
   # The first that takes a call is the fastest.
-  form: [packed, narrow, wide, odd, unaligned, one_block]
+  form: [packed_vectors, packed, narrow, wide, odd, unaligned, one_block]
 where:
   - weight_dtype == dtype or (weight_dtype == f32 and hidden == 0)
   - form != 'one_block' or sm >= 90   # before that, no form has a cluster
-  - form != 'packed' or sm >= 90      # for the copy engine
+  - not packed or sm >= 90            # for the copy engine
+  - form != 'packed_vectors' or (dtype != f32 and not fused)   # Instructions limit only these.
   - hidden == 0 or form == ('narrow' if hidden <= narrow_limit else 'wide')
   - not early_weight or hidden == 0 or form == 'narrow'
   - hidden <= wide_limit
@@ -29,23 +30,28 @@ default_build:
   - hidden == 0
   - not early_weight or sm == 90
   # Later forms take the rows of those that are left out.
-  - form not in ['packed', 'odd'] or (sm == 90 and weight_dtype == dtype and not early_weight)
+  - not (packed or form == 'odd') or (sm == 90 and weight_dtype == dtype and not early_weight)
   - form != 'unaligned' or (sm < 100 and not early_weight)
   - weight_dtype == dtype or (sm == 90 and form == 'narrow' and not early_weight)
 let:
-  unit: 128 // bits(dtype) if form in ['narrow', 'wide'] else 1
-  bytes: 16 if form == 'packed' else unit * bits(dtype) // 8
+  packed: form in ['packed_vectors', 'packed']
+  unit: 128 // bits(dtype) if form in ['packed_vectors', 'narrow', 'wide'] else 1
+  bytes: 16 if packed else unit * bits(dtype) // 8
   narrow_limit: 2**17 // bits(dtype)
   like_h100: 90 <= sm < 120   # in its clusters and shared memory
   # What a cluster holds.
   wide_limit: 2**30 if sm < 90 else (2**24 if like_h100 else 2**22) // bits(dtype)
   # Two shifted columns take many registers, so `odd` has half the width and `packed` takes more.
   widest: >-
-    1023 if form == 'packed' else narrow_limit if form == 'narrow'
+    1280 if form == 'packed_vectors' else 1023 if packed else narrow_limit if form == 'narrow'
     else narrow_limit // 2 if form == 'odd' else wide_limit if form == 'wide' else 2**30
 init:
   early_weight: early_weight
-  form: form
+  form: "'packed' if packed else form"
+  # As measured best on an H200, whose memory outruns a block's instructions sooner.
+  turns: 4 if fused or dtype == f32 else 6
+  packed_chunks: null if fused else 7 if dtype == f32 else 9
+  fewest_lanes: 8 if fused else 4
   # As measured best on an H100, where that is not the library's own choice.
   wide_block: >-
     null if not like_h100
@@ -76,10 +82,12 @@ args:
   eps:          {scalar: f32, default: 1e-5, min: 0}
   stream:       stream
 when:
-  - form != 'packed' or x_pitch == out_pitch == n
-  - form != 'packed' or not fused or residual_pitch == residual_out_pitch == n
+  - not packed or x_pitch == out_pitch == n
+  - not packed or not fused or residual_pitch == residual_out_pitch == n
   # Other forms are faster for fewer rows, and for those that fill their lanes.
-  - form != 'packed' or (m >= 16384 and n * bits(dtype) % 2048 != 0)
+  - not packed or m >= 16384
+  - form != 'packed' or n * bits(dtype) % 2048 != 0
+  - form != 'packed_vectors' or n not in [128, 256, 512, 896, 1024]
   # Longer rows are packed only at the widths at which that measured faster.
-  - form != 'packed' or dtype == f32 or n < 528 or n % 2 == 0
-  - form != 'packed' or dtype != f32 or n < 256 or (n < 768 and n % 4 != 0)
+  - form != 'packed' or dtype == f32 or n < 264 or n % 2 == 0
+  - form != 'packed' or dtype != f32 or n < (256 if fused else 640) or (n < 768 and n % 4 != 0)

@@ -13,8 +13,11 @@ class RMSNorm:
         early_weight: bool,
         form: str,
         wide_block: tuple[int, int, int] | None = None,
+        fewest_lanes: int = 4,
     ) -> None:
-        self.plan = RowPlan(form, threads, wide_block=wide_block, turns=4)
+        self.plan = RowPlan(
+            form, threads, wide_block=wide_block, turns=4, fewest_lanes=fewest_lanes
+        )
         self.early_weight = early_weight
 
     @cute.jit

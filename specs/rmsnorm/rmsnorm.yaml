@@ -45,7 +45,6 @@ let:
   like_h100: 90 <= sm < 120   # in its clusters and shared memory
   # What a cluster holds.
   wide_limit: 2**30 if sm < 90 else (2**24 if like_h100 else 2**22) // bits(dtype)
-  # `packed` goes on to 527 in 16 bits: below that, `odd` has too few lanes to fetch both ends at once.
   widest: >-
     (255 if dtype == f32 else 527) if form == 'packed'
     else narrow_limit if form in ['narrow', 'odd'] else wide_limit if form == 'wide' else 2**30
@@ -53,6 +52,7 @@ init:
   threads: threads
   early_weight: early_weight
   form: form
+  fewest_lanes: 8 if fused else 4   # as measured best on an H200
   # As measured best on an H100, where that is not the library's own choice.
   wide_block: >-
     null if fused or hidden < 2**17 or not like_h100
@@ -103,3 +103,5 @@ when:
   - form != 'packed' or not fused or residual_pitch == residual_out_pitch == n
   # Other forms are faster for fewer rows, and for those that fill their lanes.
   - form != 'packed' or (m >= 16384 and n * bits(dtype) % 2048 != 0)
+  # Rows of an odd width move through shared memory one element at a time.
+  - form != 'packed' or n % 2 == 0 or n < (264 if fused else 256)

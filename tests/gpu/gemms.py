@@ -9,7 +9,7 @@ from torch.nn.functional import silu
 from tests.gpu.support import DTYPES, Guarded, assert_within, integers, random
 
 # An H100 folds its tile at these sizes, with one tile for each block and with several.
-FOLDED = [(128, 32_000, 1096), (96, 60_000, 1096)]
+FOLDED = [(777, 4608, 3584), (96, 60_000, 1096)]
 
 
 class Exact:

@@ -9,7 +9,7 @@ EPS = 1e-2
 MANY = 16_387  # rows: enough for the packed form, with a last block that is not full
 # For each form: one chunk and several, and one block and a cluster.
 FEW_WIDTHS = {"narrow": [24, 1032], "wide": [1032, 40_008, 300_008]}
-FEW_WIDTHS |= {"packed": [5, 60, 255], "odd": [5, 255, 2047]}
+FEW_WIDTHS |= {"packed": [5, 60, 255], "packed_vectors": [8, 72, 1280], "odd": [5, 255, 1049, 2047]}
 FEW_WIDTHS |= dict.fromkeys(("unaligned", "one_block"), (255, 40_001))
 
 
@@ -80,7 +80,7 @@ def check(kernel, params, x, out, total):
 
 
 def check_guarded(kernel, params, rows, width, prepare=lambda x: x, gap=2 * GUARD):
-    gap = 0 if params.get("form") == "packed" else gap
+    gap = 0 if params.get("form", "").startswith("packed") else gap
     x, out, total = (Placed(rows, width, DTYPES[params["dtype"]], gap=gap) for _ in range(3))
     x.view.copy_(prepare(2 * random(rows, width, dtype=torch.float32) + 0.5))
     check(kernel, params, x.view, out.view, total.view)
@@ -92,6 +92,8 @@ def widths_for(params, general):
     """The variant's own width, or those of `general` that its form is made for."""
     if fixed := params.get("hidden", params.get("width")):
         return [fixed]
+    if params["form"] == "packed_vectors":
+        return FEW_WIDTHS["packed_vectors"]
     size, odd_bytes = DTYPES[params["dtype"]].itemsize, 1 << (13 if "biased" in params else 14)
     most = {"packed": 255 * size, "narrow": 1 << 14, "odd": odd_bytes, "wide": 1 << 21}
     return [width for width in general if width * size <= most.get(params["form"], 1 << 30)]
@@ -99,7 +101,7 @@ def widths_for(params, general):
 
 def counts_for(params, general):
     """`general`, unless the variant takes only other numbers of rows."""
-    if params["form"] == "packed":
+    if params["form"].startswith("packed"):
         return [MANY]
     if params.get("few_rows"):
         return [8] if params["dtype"] == "f32" else [3, 16]

@@ -81,7 +81,8 @@ def test_any_width_and_alignment_is_taken_without_selecting(bundle, name):
 @pytest.mark.parametrize("name", rows.NAMES)
 @pytest.mark.parametrize("dtype", ["bf16", "f32"])
 def test_many_rows_between_the_packed_and_the_odd_form(bundle, name, dtype):
-    for width, extras in itertools.product((261, 521, 522, 767, 1022, 1049, 2073), (False, True)):
+    widths = 261, 264, 384, 520, 521, 522, 636, 767, 1022, 1032, 1049, 1272, 2073
+    for width, extras in itertools.product(widths, (False, True)):
         params = {"fused": extras, "with_lse": extras, "biased": extras and name == "layernorm"}
         x, out, total = (random(rows.MANY, width, dtype=DTYPES[dtype]) for _ in range(3))
         rows.check(bundle[name], params, x, out, total)

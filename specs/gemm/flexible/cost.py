@@ -3,7 +3,8 @@
 Each shape of cluster gets the narrowest tile that needs no more waves than the widest one does.
 The shape whose time is estimated to be the least wins.
 
-Times are in picoseconds. They were fitted on an H100 to what benchmarks/gemm_tiles.py measures.
+Times are in picoseconds. They were fitted to what benchmarks/gemm_tiles.py measures on an H100 and
+an H200, and lie between the two.
 """
 
 from collections.abc import Mapping, Sequence
@@ -19,22 +20,22 @@ from products import MMA_ROWS, TILE_K
 from .geometry import FOLDED_SLABS, MOST_GROUPS, MOST_SLABS, SLAB, Tile
 
 # A step of K takes the longest of these, and a little of each besides.
-LEAST_STEP = 82_000
-PRODUCT = {1: 15_000, 2: 28_000}  # of a slab, by the number of warpgroups
-ROW_INTO_SM = 610
-ROW_INTO_TPC = (440, 780)  # of `a` and of the weights. Two SMs share this path.
-ROW_INTO_GPC = (103, 66)  # The same, but one fetch serves all of its SMs that ask at once.
+LEAST_STEP = 74_500
+PRODUCT = {1: 15_700, 2: 28_300}  # of a slab, by the number of warpgroups
+ROW_INTO_SM = 605
+ROW_INTO_TPC = (354, 756)  # of `a` and of the weights. Two SMs share this path.
+ROW_INTO_GPC = (93, 66)  # The same, but one fetch serves all of its SMs that ask at once.
 BLOCKS_THAT_MERGE = 24
 # It also waits for each warpgroup and for the blocks that share, and the clock falls with the load.
-GROUP_WAIT, SHARERS_WAIT = 5_800, {1: 0, 2: 2_000, 4: 5_000}
-POWER = 850  # for each slab of each warpgroup, on a full GPU
-# The steps overlap with reading the weights, at a speed between an H100's and an H200's.
-HUNDRED_WEIGHTS = 55
+GROUP_WAIT, SHARERS_WAIT = 6_150, {1: 0, 2: 1_770, 4: 5_220}
+POWER = 1_040  # for each slab of each warpgroup, on a full GPU
+# The steps overlap with reading the weights.
+HUNDRED_WEIGHTS = 45
 # What comes before and after the steps.
-STORE = 145_000  # for each slab of each warpgroup
-MULTICAST = 347_000
-SPLIT, EACH_PART = 306_000, 19_500
-RECEIVE, SEND = 201_000, 92_000  # a slab. Sending is slower when more SMs do.
+STORE = 129_000  # for each slab of each warpgroup
+MULTICAST = 497_000
+SPLIT, EACH_PART = 284_000, 21_600
+RECEIVE, SEND = 233_000, 88_100  # a slab. Sending is slower when more SMs do.
 
 FULL = 256  # how busy the GPU is with one block on each SM
 NEVER = 1 << 62
@@ -55,13 +56,15 @@ class Shape(NamedTuple):
         return self.high * self.wide * self.parts
 
     @property
-    def products(self) -> int:
-        """Of each slab, which has 64 rows of the rigid side in each."""
+    def totals(self) -> int:
+        """That a block's warpgroups hold, each for 64 rows of the rigid side."""
         return self.groups * self.folds
 
 
-def _shapes(groups: int, swapped: bool, *clusters: tuple[int, int, int]) -> list[Shape]:
-    return [Shape(groups, swapped, *cluster) for cluster in clusters]
+def _shapes(
+    groups: int, swapped: bool, *clusters: tuple[int, int, int], folds: int = 1
+) -> list[Shape]:
+    return [Shape(groups, swapped, *cluster, folds) for cluster in clusters]
 
 
 # Only shapes that are the best for some calls, since each one costs the host time.
@@ -69,14 +72,17 @@ FEW_ROWS = 2 * SLAB  # Their tiles take half an SM, so two blocks fit on one.
 FOR_FEW_ROWS = [Shape(1, True, parts=parts) for parts in (1, 2, 3, 4, 8)]
 SWAPPED = [
     *FOR_FEW_ROWS,
-    *_shapes(1, True, (2, 1, 1), (4, 1, 1), (1, 4, 1), (2, 1, 3), (2, 2, 4)),
+    *_shapes(1, True, (2, 1, 1), (4, 1, 1), (1, 4, 1)),
+    *_shapes(1, True, (2, 2, 2), (2, 2, 4)),
     *_shapes(2, True, (1, 1, 1), (2, 1, 1), (1, 2, 1), (4, 1, 1), (1, 4, 1)),
-    *_shapes(2, True, (2, 2, 2), (4, 1, 2), (2, 1, 3), (2, 2, 4)),
+    *_shapes(2, True, (4, 1, 2), (2, 2, 2), (2, 1, 3), (2, 2, 4)),
+    *_shapes(2, True, (1, 2, 1), folds=2),
 ]
-SWAPPED += [Shape(2, True, *sharers, folds=2) for sharers in ((1, 1), (2, 1), (1, 2))]
 UNSWAPPED = [
-    *_shapes(1, False, (1, 1, 1), (4, 1, 1), (4, 1, 2), (1, 1, 4), (2, 2, 4), (1, 1, 8)),
-    *_shapes(2, False, (1, 1, 1), (2, 1, 1), (4, 1, 1), (1, 4, 1), (1, 1, 2), (2, 2, 2), (1, 4, 2)),
+    *_shapes(1, False, (1, 1, 1), (4, 1, 1)),
+    *_shapes(1, False, (1, 1, 2), (4, 1, 2), (1, 1, 4), (2, 1, 4), (2, 2, 4), (1, 1, 8)),
+    *_shapes(2, False, (1, 1, 1), (2, 1, 1), (4, 1, 1), (1, 4, 1)),
+    *_shapes(2, False, (1, 1, 2), (2, 2, 2), (1, 4, 2)),
 ]
 CLUSTER_SIZES = sorted({shape.blocks for shape in SWAPPED + UNSWAPPED})  # as the specs list them
 
@@ -131,7 +137,7 @@ def _cover_with(problem: Problem, shape: Shape) -> Cover:
     (rigid, rigid_blocks), (flexible, flexible_blocks) = sides if shape.swapped else sides[::-1]
     resident = cutlass.max(problem.resident[shape.blocks], 1) * problem.blocks_per_sm
     fewest, most = (FOLDED_SLABS[0], FOLDED_SLABS[-1]) if shape.folds > 1 else (1, MOST_SLABS)
-    lines = ceil_div(rigid, shape.products * MMA_ROWS * rigid_blocks)
+    lines = ceil_div(rigid, shape.totals * MMA_ROWS * rigid_blocks)
     all_slabs = ceil_div(flexible, SLAB * flexible_blocks)
     waves = ceil_div(lines * ceil_div(all_slabs, problem.slabs or most), resident)
     slabs = problem.slabs or ceil_div(all_slabs, cutlass.max(waves * resident // lines, 1))
@@ -147,7 +153,7 @@ def _cover_with(problem: Problem, shape: Shape) -> Cover:
 
 def _step_time(m: Uint64, shape: Shape, cover: Cover) -> Uint64:
     groups, swapped, high, wide, parts, folds = shape
-    rows, columns = (cover.slabs * SLAB, shape.products * MMA_ROWS)[:: 1 if swapped else -1]
+    rows, columns = (cover.slabs * SLAB, shape.totals * MMA_ROWS)[:: 1 if swapped else -1]
     rows, draws = cutlass.min(m, rows), max(BLOCKS_THAT_MERGE // shape.blocks, 2)
     products, into_sm = cover.slabs * (folds * PRODUCT[groups]), (rows + columns) * ROW_INTO_SM
     fetches = rows * (ROW_INTO_TPC[0] // wide) + columns * (ROW_INTO_TPC[1] // high)
@@ -157,7 +163,7 @@ def _step_time(m: Uint64, shape: Shape, cover: Cover) -> Uint64:
     into_gpc = merged * parts * cover.busy // FULL
     time = cutlass.max(LEAST_STEP, products, into_sm, into_tpc, into_gpc)
     time += (products + into_sm + into_tpc + 5 * into_gpc) // 18
-    time += cover.slabs * cover.busy * (shape.products * POWER) // FULL
+    time += cover.slabs * cover.busy * (shape.totals * POWER) // FULL
     return cutlass.min(time + (groups * GROUP_WAIT + SHARERS_WAIT[high * wide]), 1 << 24)
 
 
@@ -167,10 +173,10 @@ def _call_time(problem: Problem, shape: Shape, cover: Cover) -> Uint64:
     stepping = cover.waves * ceil_div(steps, parts) * _step_time(problem.m, shape, cover)
     reading = problem.n * problem.k * HUNDRED_WEIGHTS // 100
     time = cutlass.max(stepping, reading) + cutlass.min(stepping, reading) // 6
-    time += cover.waves * share * (shape.products * STORE) + (MULTICAST if high * wide > 1 else 0)
+    time += cover.waves * share * (shape.totals * STORE) + (MULTICAST if high * wide > 1 else 0)
     possible = problem.resident[shape.blocks] > 0
     if shape.folds > 1 and problem.transposed is not None:
-        possible &= ~problem.transposed  # Only a swapped tile has folds.
+        possible &= ~problem.transposed  # Its mirror image would be folded but not swapped.
     if parts > 1:
         time += SPLIT + parts * EACH_PART + share * ((parts - 1) * groups * RECEIVE)
         time += cover.slabs * cover.busy * (groups * SEND // FULL)

@@ -1,7 +1,7 @@
 """How one call of the flexible GEMM is divided among blocks, and where a block keeps things.
 
 WGMMA multiplies 64 rows of one operand by any multiple of 16 rows of the other. So a tile has a
-rigid side, with 64 rows for each warpgroup, and a flexible side of up to 16 slabs. Either operand
+rigid side, with 64 rows for each product, and a flexible side of up to 16 slabs. Either operand
 can take either side: a tile is *swapped* if the weights are on the rigid one.
 
 A swapped tile of two warpgroups may have two *folds* side by side, and so 256 rows of the weights.
@@ -22,7 +22,8 @@ MOST_STAGES = 32
 PIECE = 4  # slabs that leave together
 PIECE_BUFFERS = 2  # for each warpgroup of a block that has several tiles
 FOLD = MOST_GROUPS * MMA_ROWS
-FOLDED_SLABS = range(PIECE + 1, MOST_SLABS // 2 + 1)  # Each fold uses both of those buffers.
+# With a single piece each, the second fold would write the buffer that the first still sends from.
+FOLDED_SLABS = range(PIECE + 1, MOST_SLABS // 2 + 1)
 ROW_BYTES = 2 * TILE_K  # of an operand, in a stage
 PARTIAL_SLAB_BYTES = 4 * MMA_ROWS * SLAB
 WHOLE_SM, HALF_SM = 227 << 10, 113 << 10  # shared memory

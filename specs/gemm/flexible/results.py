@@ -125,7 +125,7 @@ def store(
     def from_piece(fold: int, piece: int) -> None:
         base = piece * PIECE
         first, stop = greatest(owned[0], base), least(owned[1], base + PIECE)
-        slot = choose(several_tiles, piece % PIECE_BUFFERS * PIECE, fold * owned[1] + base)
+        slot = choose(several_tiles, piece % PIECE_BUFFERS * PIECE, fold * block.tile.slabs + base)
         buffer = buffers + slot * result.slab_bytes
         square = False if swapped is True else ~swapped & (stop - first == PIECE)
 

@@ -31,8 +31,8 @@ def gemm_kernels(bundle):
             gemms.check_dense(kernel, params, 13, 72, k, gemms.Exact)
     chosen = variants_of(bundle["gemm"], dtype="bf16", biased=True, tile=None)
     for params, kernel in chosen + variants_of(bundle["gemm_swiglu"], dtype="bf16"):
-        for m in (13, 300):
-            gemms.check_dense(kernel, params, m, 72, 1096, gemms.Exact)
+        for m, k in ((13, 1096), (300, 1096), (13, 8200)):  # The last has more steps than stages.
+            gemms.check_dense(kernel, params, m, 72, k, gemms.Exact)
     for params, kernel in variants_of(bundle["grouped_gemm"], dtype="bf16"):
         gemms.check_grouped(kernel, params, [0, 130, 1], 72, 456, spare=0, kind=gemms.Exact)
 

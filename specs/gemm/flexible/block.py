@@ -103,9 +103,9 @@ class Block:
         cute.arch.mbarrier_init_fence()
 
     def meet(self) -> None:
-        def in_cluster() -> None:
-            cute.arch.cluster_arrive_relaxed()
-            cute.arch.cluster_wait()
-
+        """All warps arrive at the cluster's barrier here. If some did so long before the others,
+        the kernel would hang under compute-sanitizer."""
+        shares = self.tile.sharers > 1
         cute.arch.barrier()
-        when(self.tile.sharers > 1, in_cluster)
+        when(shares | self.exchange.waits_late, cute.arch.cluster_arrive_relaxed)
+        when(shares, cute.arch.cluster_wait)

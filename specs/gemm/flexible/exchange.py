@@ -25,16 +25,15 @@ class Exchange:
         self._part = cute.arch.block_idx()[1]
         self.start = self._part * memory.share
         self.stop = least(self.start + memory.share, tile.slabs)
+        self._reuses_stages = memory.reuses_stages != 0
+        # Blocks that share no operand start their steps before they wait for each other.
+        self.waits_late = (tile.parts > 1) & (tile.sharers == 1) & ~self._reuses_stages
 
     def prepare(self) -> None:
         """One thread calls it."""
-        cute.arch.mbarrier_init(self._arrived, 1)
-
-    def begin(self) -> None:
         slabs = greatest(self.stop - self.start, 0) * (self._tile.parts - 1) * self._tile.groups
-        expect = partial(cute.arch.mbarrier_arrive_and_expect_tx, self._arrived)
-        when(cute.arch.thread_idx()[0] == 0, partial(expect, slabs * PARTIAL_SLAB_BYTES))
-        when(self._memory.reuses_stages == 0, cute.arch.cluster_arrive_relaxed)
+        cute.arch.mbarrier_init(self._arrived, 1)
+        cute.arch.mbarrier_arrive_and_expect_tx(self._arrived, slabs * PARTIAL_SLAB_BYTES)
 
     def _messages(self, slot: Any, sender: Int32) -> list[cute.Tensor]:
         thread = cute.arch.thread_idx()[0]
@@ -72,8 +71,8 @@ class Exchange:
             total[None, slab] = earlier.load() + total[None, slab].load()
             repeat(part, parts - 1, partial(take, slab, total[None, slab]))
 
-        when(self._memory.reuses_stages != 0, cute.arch.cluster_arrive_relaxed)
-        cute.arch.cluster_wait()  # Every block's inbox is open.
+        when(self._reuses_stages, cute.arch.cluster_arrive_relaxed)  # The loaders only leave.
+        when(self._reuses_stages | self.waits_late, cute.arch.cluster_wait)  # Every inbox is open.
         each_slab(total, 0, self._tile.slabs, offer)
         cute.arch.mbarrier_wait(self._arrived, 0)
         each_slab(total, self.start, self.stop, add)

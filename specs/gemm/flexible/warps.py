@@ -56,7 +56,6 @@ def compute(
 
         fold(0, block.turns, one_tile, ring.first)
 
-    when(tile.parts > 1, exchange.begin)
     when(warp == 0, partial(boxes.prefetch_maps, *outs))
     pdl.wait()
     pdl.release()
@@ -77,12 +76,10 @@ def run_block(
     inputs, weights = loaders.inputs(block, maps[0]), loaders.weights(block, maps[1], gated)
 
     def load(operand: loaders.Operand, early: bool) -> None:
-        splits_k = block.tile.parts > 1
-        when(splits_k, cute.arch.cluster_arrive_relaxed)  # The exchange's barrier counts all warps.
         if not early:
             pdl.wait()
         loaders.load(block, operand, corner)
-        when(splits_k, cute.arch.cluster_wait)
+        when(block.exchange.waits_late, cute.arch.cluster_wait)
 
     when(loader < 0, partial(block.prepare_barriers, warp))
     when(loader == 0, partial(boxes.prefetch_maps, *maps))

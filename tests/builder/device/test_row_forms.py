@@ -19,7 +19,7 @@ def explained(bundle, name, m, n, offset=0, gap=0):
     x, *rest = row_arguments(name, "bf16", m, n)
     x = runtime.Tensor((1 << 48) + offset, "bf16", (m, n), (n + gap, 1))
     why = bundle[name].explain(x, *rest, device=H100)
-    return why.variant.params["form"], why.launches[0]
+    return why.variant.params["form"].removesuffix("_vectors"), why.launches[0]
 
 
 @each_kernel
@@ -57,6 +57,21 @@ def test_packed_tiles_start_on_16_bytes_and_cover_every_row(bundle, name):
 def test_odd_rows_share_a_warp_unless_they_are_few(bundle, name):
     blocks = [explained(bundle, name, m, 61, gap=3)[1].block for m in (8, MANY)]
     assert blocks == [(32, 4, 1), (8, 16, 1)]
+
+
+@pytest.mark.parametrize(
+    ("n", "form"),
+    [(8, "packed_vectors"), (12, "packed"), (256, "narrow"), (1280, "packed_vectors")],
+)
+def test_layernorm_packs_whole_vectors_without_ends(bundle, n, form):
+    why = bundle["layernorm"].explain(*row_arguments("layernorm", "bf16", MANY, n), device=H100)
+    assert why.variant.params["form"] == form
+
+
+@pytest.mark.parametrize(("n", "block"), [(1032, (64, 2, 1)), (1280, (64, 1, 1))])
+def test_rows_of_two_warps_share_a_block_while_they_are_short(bundle, n, block):
+    launch = explained(bundle, "softmax", MANY, n)[1]
+    assert launch.block == block and launch.grid[0] == -(-MANY // block[1])
 
 
 def test_an_unaligned_row_waits_in_shared_memory_only_while_it_fits(bundle):

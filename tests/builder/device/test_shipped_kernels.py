@@ -42,7 +42,8 @@ def test_the_default_build_has_general_variants_for_each_target_and_dtype():
             for variant in variants[name]
             if variant["params"]["hidden" if "norm" in name else "width"] == 0
         }
-        assert general == expected, name
+        own = {("sm_90a", dtype, "packed_vectors") for dtype in ("bf16", "f16")}
+        assert general == (expected | own if name == "layernorm" else expected), name
 
 
 @pytest.mark.parametrize("name", ROW_KERNELS)
@@ -56,7 +57,9 @@ def test_the_default_build_takes_any_width_on_any_target(bundle, name, sm, built
             (launch,) = (
                 bundle[name].explain(*row_arguments(name, dtype, m, n), device=device).launches
             )
-            turns = 4 if n <= 8 else 1  # the most rows that a thread takes
+            turns = (
+                (6 if name == "layernorm" else 4) if n <= 8 else 1
+            )  # the most rows that a thread takes
             assert launch.grid[0] * launch.block[1] * turns >= m
             assert launch.pdl == (device not in ("sm_80", "sm_86"))
             assert launch.cluster in (None, (1, launch.grid[1], 1)) and launch.grid[1] <= 16

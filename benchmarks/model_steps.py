@@ -43,13 +43,13 @@ def microseconds(work: Callable[[], object], times: int) -> float:
     return start.elapsed_time(end) * 1e3 / times
 
 
-def step_microseconds(replay: Replay, steps: int = STEPS, rounds: int = ROUNDS) -> float:
+def step_microseconds(replay: Replay) -> float:
     replay.rewind()
     replay.graph.replay()
     times = []
-    for _ in range(rounds):
+    for _ in range(ROUNDS):
         replay.rewind()
-        times.append(microseconds(replay.graph.replay, steps))
+        times.append(microseconds(replay.graph.replay, STEPS))
     return statistics.median(times)
 
 

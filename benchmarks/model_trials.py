@@ -20,8 +20,6 @@ from benchmarks.workers import Workers
 from examples.decode.config import read_config
 from examples.decode.weights import assemble, random_source
 
-SEARCH_STEPS, SEARCH_ROUNDS = 4, 3
-
 
 class Size(NamedTuple):
     model: Path
@@ -85,10 +83,9 @@ def _compile(device: str, trial: Trial) -> Callable[[], float]:
         return math.inf
 
     def measure() -> float:
-        brief = (SEARCH_STEPS, SEARCH_ROUNDS) if settings.scope == "layer" else ()
         try:
             with _filled(tensors, shared=False):
-                return model_steps.step_microseconds(model_steps.peer_replay(peer, context), *brief)
+                return model_steps.step_microseconds(model_steps.peer_replay(peer, context))
         except RuntimeError as error:
             return failure(error)
 

@@ -103,8 +103,8 @@ class Block:
         cute.arch.mbarrier_init_fence()
 
     def meet(self) -> None:
-        """All warps arrive at the cluster's barrier here. If some did so long before the others,
-        the kernel would hang under compute-sanitizer."""
+        """A block's warps arrive at the cluster's barrier together, or else once the loaders need
+        nothing more. It can hang if one arrives and then has work that the others wait for."""
         shares = self.tile.sharers > 1
         cute.arch.barrier()
         when(shares | self.exchange.waits_late, cute.arch.cluster_arrive_relaxed)

@@ -73,7 +73,7 @@ def test_only_the_weights_are_folded(bundle, m, n, k):
 
     for result in ("f32", "gated"):  # These have the weights on the rigid side.
         assert sides(m, n, k, result=result)[1] == 256
-    rows, columns = sides(n, m, k)
+    rows, columns = sides(n, -(-m // 8) * 8, k)
     assert rows < 256 or columns in (64, 128)  # The 256 are not on the rigid side.
 
 

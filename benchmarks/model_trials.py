@@ -93,7 +93,8 @@ def _compile(device: str, trial: Trial) -> Callable[[], float]:
         with _filled(tensors, shared=True):
             peer.step()
     except RuntimeError as error:
-        return functools.partial(float, failure(error))
+        failure(error)
+        return lambda: math.inf
     return measure
 
 

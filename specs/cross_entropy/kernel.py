@@ -14,7 +14,7 @@ def store_if_given(tensor: cute.Tensor | None, index: Int32, value: Float32) -> 
 
 class CrossEntropy:
     def __init__(
-        self, form: str, wide_block: tuple[int, int, int] | None, threads: int = 256
+        self, form: str, wide_block: tuple[int, int, int] | None = None, threads: int = 256
     ) -> None:
         self.plan = RowPlan(form, threads, rewrites=False, wide_block=wide_block, turns=4)
 

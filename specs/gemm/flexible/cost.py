@@ -3,8 +3,8 @@
 Each shape of cluster gets the narrowest tile that needs no more waves than the widest one does.
 The shape whose time is estimated to be the least wins.
 
-Times are in picoseconds. They were fitted to what benchmarks/gemm_tiles.py measures on an H100 and
-an H200, and lie between the two.
+Times are in picoseconds. They were fitted to an H200's times for many tiles, which
+benchmarks/gemm_tiles.py measures, and to estimates of an H100's.
 """
 
 from collections.abc import Mapping, Sequence

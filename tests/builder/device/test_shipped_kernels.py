@@ -57,9 +57,8 @@ def test_the_default_build_takes_any_width_on_any_target(bundle, name, sm, built
             (launch,) = (
                 bundle[name].explain(*row_arguments(name, dtype, m, n), device=device).launches
             )
-            turns = (
-                (6 if name == "layernorm" else 4) if n <= 8 else 1
-            )  # the most rows that a thread takes
+            most = 6 if name == "layernorm" else 4  # rows that a thread takes
+            turns = most if n <= 8 else 1
             assert launch.grid[0] * launch.block[1] * turns >= m
             assert launch.pdl == (device not in ("sm_80", "sm_86"))
             assert launch.cluster in (None, (1, launch.grid[1], 1)) and launch.grid[1] <= 16

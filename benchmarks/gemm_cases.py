@@ -19,6 +19,7 @@ ROWS += (2048, 3001, 4096, 8192)
 WEIGHT_BYTES, MOST_CALLS = 256 << 20, 16
 ROUNDS = 21  # Large GEMMs reach the power cap, which moves the clock from round to round.
 DECODING = [(m, n, k) for m in (1, 16) for n, k in ((896, 3584), (4096, 4096), (128, 65536))]
+FEW_ROWS = [(m, n, k) for n, k in ((2048, 2048), (6144, 4096), (4096, 12288)) for m in (1, 4)]
 GATED = [(m, 2 * n, k) for n, k in ((8192, 2048), (14336, 4096)) for m in (1, 64, 256, 1000, 4096)]
 LOGITS = [(m, n, k) for n, k in ((128256, 2048), (151936, 4096)) for m in (1, 64, 256)]
 GROUPED = [  # groups, M, N, K
@@ -101,6 +102,17 @@ def decoding(ours: runtime.Bundle) -> Iterator[Result]:
     }
     for m, n, k in DECODING:
         yield compared("gemm", calls, random(m, k), rotating_weights(n, k), random(m, n))
+
+
+def few_rows(ours: runtime.Bundle) -> Iterator[Result]:
+    calls: dict[str, Call] = {
+        OURS: ours["gemv"],
+        PEER: cublas,
+        "early_weight": ours["gemv"].select(early_weight=True),
+        "gemm": ours["gemm"],
+    }
+    for m, n, k in FEW_ROWS:
+        yield compared("gemv", calls, random(m, k), rotating_weights(n, k), random(m, n))
 
 
 @torch.compile(dynamic=True)

@@ -55,6 +55,7 @@ def main() -> None:
         "Layers that were held out": (cases.layers(ours, HELD_OUT), report_layers),
         "Host time for a call": (cases.on_the_host(ours), report_each),
         "Decoding": (cases.decoding(ours), report_each),
+        "Few rows": (cases.few_rows(ours), report_each),
         "Logits": (cases.logits(ours), report_each),
         "SwiGLU": (cases.gated(ours), report_each),
         "Groups": (cases.grouped(ours), report_each),

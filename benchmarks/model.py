@@ -89,9 +89,16 @@ def report_steps(args: argparse.Namespace) -> None:
     print("\nMicroseconds for a step")
     choices = itertools.product(args.models, args.contexts, args.batches)
     sizes = [model_trials.Size(model, rows, context) for model, context, rows in choices]
-    attentions = [] if args.no_peer else args.attention
-    outcomes = model_trials.compare(args.jobs, args.bundle, sizes, attentions, args.modes)
-    for size, ours, stock, joined, failures in outcomes:
+    times = {}
+    for size in sizes:
+        times[size] = model_trials.our_step(args.bundle, size)
+        print(f"  {size}; ours: {times[size]:.0f}")
+        model_steps.release_memory()
+    if args.no_peer:
+        return
+    outcomes = model_trials.tune_peer(args.jobs, sizes, args.attention, args.modes)
+    for size, stock, joined, failures in outcomes:
+        ours = times[size]
         met = verdict(stock / ours >= LEAST_SPEED_UP)
         print(
             f"  {size}: ours {ours:.0f}; the peer {stock:.0f}, {stock / ours:.3f} times: "

@@ -97,8 +97,9 @@ def strangers(spans: list[Span], bundle: Any) -> set[str]:
 def chain_costs(spans: list[Span], layers: int) -> list[tuple[str, float, float]]:
     """For each link of a layer: how long after the one before it ends, and how early it starts."""
     links, found = (len(spans) - 4) // layers, collections.defaultdict(list)
-    for index, (before, span) in enumerate(itertools.pairwise(spans), -1):
-        place = index % links if 0 <= index < links * layers else links + index + 1
+    first = next(at for at, span in enumerate(spans) if span.name.startswith(("gemm", "gemv")))
+    for index, (before, span) in enumerate(itertools.pairwise(spans), 1 - first):
+        place = index % links if 0 <= index < links * layers else index
         key = place, span.name.partition("_dtype")[0]
         found[key].append((span.end - before.end, before.end - span.start))
     return [

@@ -39,7 +39,6 @@ class Outcome(NamedTuple):
     """Microseconds for a step."""
 
     size: Size
-    ours: float
     stock: float
     joined: float
     failures: int  # of the peer's trials
@@ -108,8 +107,8 @@ def our_step(bundle: Path, size: Size) -> float:
     return model_steps.step_microseconds(model_steps.our_replay(*ours, size.rows, size.context))
 
 
-def compare(
-    jobs: int, bundle: Path, sizes: Sequence[Size], attentions: Sequence[str], modes: Sequence[str]
+def tune_peer(
+    jobs: int, sizes: Sequence[Size], attentions: Sequence[str], modes: Sequence[str]
 ) -> Iterator[Outcome]:
     times: dict[Size, dict[Settings, float]] = {size: {} for size in sizes}
 
@@ -124,13 +123,6 @@ def compare(
             scope = settings.scope + ", joined" * settings.joined
             print(f"  {size}; {settings}, by {scope}: {time:.0f}")
 
-    ours = {}
-    for size in sizes:
-        ours[size] = our_step(bundle, size)
-        print(f"  {size}; ours: {ours[size]:.0f}")
-        model_steps.release_memory()
-    if not attentions:
-        return
     with Workers(jobs) as workers:
         run([Trial(size, Settings(kind, modes[0])) for size in sizes for kind in attentions])
         run([fastest(size, mode=mode) for size in sizes for mode in modes[1:]])
@@ -138,4 +130,4 @@ def compare(
         run([fastest(size, scope="model", joined=x) for size in sizes for x in (False, True)])
     for size, found in times.items():
         stock, joined = (min(t for s, t in found.items() if s.joined == x) for x in (False, True))
-        yield Outcome(size, ours[size], stock, joined, [*found.values()].count(math.inf))
+        yield Outcome(size, stock, joined, [*found.values()].count(math.inf))

@@ -20,4 +20,4 @@ class Forced(Flexible):
         resident: Int32,
         stream: CUstream,
     ) -> None:
-        self.launch(a, b, out, bias, tile, resident, stream)
+        self.launch(a, b, out, bias, tile, resident, self.room(tile), stream)

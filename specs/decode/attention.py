@@ -13,13 +13,13 @@ from cutlass import Boolean, Float32, Int32, cute
 
 import merging
 import online
-from access import WARP, divide
+from access import WARP, divide, lane_index
 from builder.device import pdl
 from builder.device.flow import pick
 from clusters import Gpu
 from online import HEADS
 from paging import Cache, Place
-from tiles import TOKENS, Tile, copy_tile, lane_index, prefetch_tile, tile_bytes
+from tiles import TOKENS, Tile, copy_tile, prefetch_tile, tile_bytes
 
 WARPS = 4
 SPAN = WARPS * TOKENS  # what a block takes in one turn

@@ -12,7 +12,8 @@ from cutlass import Boolean, Float32, Int32, Int64, cute
 from access import divide
 from builder.device import reductions, words
 from builder.device.flow import pick
-from online import HEADS, LOWEST, Registers, exp2, lane_parts
+from online import HEADS, LOWEST, Registers, exp2
+from warp_mma import lane_parts
 
 QUAD = 4  # floats in one access
 MOST_SPLITS = 16

@@ -14,41 +14,21 @@ import math
 from collections.abc import Sequence
 from typing import Any, NamedTuple
 
-from cutlass import BFloat16, Float32, Int32, cute
+from cutlass import Float32, Int32, cute
 
-from access import VECTOR, load_if
+from access import VECTOR, lane_index, load_if, read_shared
 from builder.device import reductions, words
 from builder.device.flow import pick
-from tiles import Tile, lane_index
+from tiles import Tile
+from warp_mma import lane_parts, mma, no_dots
 
 HEADS = 8
 OWN_TOKENS = (0, 1, 8, 9)
 LOWEST = -3.4028234663852886e38  # A peak of -inf would make exp2(peak - peak) NaN.
-FOUR_RESULTS = "{ {$w0}, {$w1}, {$w2}, {$w3} }"
 
 
 def exp2(x: Float32) -> Float32:
     return cute.math.exp2(x, approx=True, ftz=True)
-
-
-def lane_parts() -> tuple[Int32, Int32]:
-    return lane_index() >> 2, lane_index() & 3
-
-
-def mma(dtype: Any, a: Sequence[Int32], b: Sequence[Int32], c: Sequence[Float32]) -> list[Float32]:
-    kind = "bf16" if dtype is BFloat16 else "f16"
-    result = cute.arch.inline_ptx(
-        f"mma.sync.aligned.m16n8k16.row.col.f32.{kind}.{kind}.f32 {FOUR_RESULTS}, "
-        "{ {$r0}, {$r1}, {$r2}, {$r3} }, { {$r4}, {$r5} }, { {$r6}, {$r7}, {$r8}, {$r9} };",
-        write_only_types=[Float32] * 4,
-        read_only_args=[*a, *b, *c],
-    )
-    return list(result)
-
-
-def read_shared(instruction: str, address: Int32) -> list[Int32]:
-    code = f"{instruction} {FOUR_RESULTS}, [{{$r0}}];"
-    return list(cute.arch.inline_ptx(code, write_only_types=[Int32] * 4, read_only_args=[address]))
 
 
 def put(vector: cute.Tensor, items: Sequence[Any]) -> None:
@@ -81,18 +61,13 @@ def load_queries(held: Registers, q: cute.Tensor, row: Int32, first: Int32, head
 
 
 def score(held: Registers, tile: Tile, dtype: Any) -> list[Float32]:
-    """A sum does not mind the order of its terms, so a lane takes whole vectors of q and k.
-
-    The operand has room for sixteen heads. Its lower rows take the second half of each vector.
-    """
     (major, minor), scores = lane_parts(), []
     for token in (major, major + 8):
-        upper = lower = [Float32(0)] * 4
+        dots = no_dots()
         for vector in range(held.queries.shape[1]):
-            query = [held.queries[word, vector] for word in (0, 2, 1, 3)]
-            key = read_shared("ld.shared.v4.b32", tile.key(token, 4 * vector + minor))
-            upper, lower = mma(dtype, query, key[:2], upper), mma(dtype, query, key[2:], lower)
-        scores += [upper[0] + lower[2], upper[1] + lower[3]]
+            query = [held.queries[word, vector] for word in range(4)]
+            dots = dots.plus(dtype, query, read_shared(tile.key(token, 4 * vector + minor)))
+        scores += dots.own()
     return scores
 
 
@@ -117,7 +92,7 @@ def attend(held: Registers, tile: Tile, dtype: Any, scale: Float32, count: Int32
     token, half = (lane & 7) + 8 * (lane >> 4), (lane >> 3) & 1
     for first in range(0, held.sums.shape[1], 2):
         address = tile.value(token, first + half)
-        values = read_shared("ldmatrix.sync.aligned.m8n8.x4.trans.shared.b16", address)
+        values = read_shared(address, "ldmatrix.sync.aligned.m8n8.x4.trans.shared.b16")
         places = [(head, first + step) for step in range(2) for head in range(2)]
         sums = mma(dtype, values, packed, [held.sums[at] * decays[at[0]] for at in places])
         for at, value in zip(places, sums, strict=True):

@@ -7,18 +7,14 @@ vectors of 16 bytes whose order is swizzled to suit the way that keys or values 
 from typing import NamedTuple
 
 import cutlass
-from cutlass import Int32, Int64, cute
+from cutlass import Int32
 
-from access import VECTOR, WARP, prefetch_if
+from access import VECTOR, WARP, copy_async, lane_index, prefetch_if
 from builder.device.flow import pick
 from paging import Cache, Place
 
 TOKENS = 16
 LINE = 128  # bytes
-
-
-def lane_index() -> Int32:
-    return cute.arch.thread_idx()[0] & (WARP - 1)
 
 
 class Tile(NamedTuple):
@@ -36,13 +32,6 @@ def tile_bytes(head_size: int) -> int:
     return 2 * TOKENS * 2 * head_size
 
 
-def _copy(shared: Int32, source: Int64, size: Int32) -> None:
-    cute.arch.inline_ptx(
-        "cp.async.cg.shared.global [{$r0}], [{$r1}], 16, {$r2};",
-        read_only_args=[shared, Int64(source), size],
-    )
-
-
 def copy_tile(tile: Tile, cache: Cache, place: Place, head: Int32, count: Int32) -> None:
     """Tokens from `count` on become zeros, since their slots may hold anything."""
     vectors = tile.head_size // VECTOR
@@ -51,8 +40,8 @@ def copy_tile(tile: Tile, cache: Cache, place: Place, head: Int32, count: Int32)
     key, value = (at(own, head, VECTOR * vector) for at in (cache.key_address, cache.value_address))
     for token in range(0, TOKENS, WARP // vectors):
         size = pick(token < count - first, Int32(16), 0)
-        _copy(tile.key(first + token, vector), key, size)
-        _copy(tile.value(first + token, vector), value, size)
+        copy_async(tile.key(first + token, vector), key, size)
+        copy_async(tile.value(first + token, vector), value, size)
         key += 2 * WARP // vectors * cache.k_cache.stride[1]
         value += 2 * WARP // vectors * cache.v_cache.stride[1]
 

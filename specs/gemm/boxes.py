@@ -19,24 +19,35 @@ KEEP, READ_ONCE = 0x1000000000000000, 0x12F0000000000000
 _SWIZZLES = {32: TensorMapSwizzle.s32b, 64: TensorMapSwizzle.s64b, 128: TensorMapSwizzle.s128b}
 
 
+def pitch_of(matrix: cute.Tensor) -> Int64:
+    """In units of 16 bytes, as a map has its strides."""
+    return Int64(matrix.stride[0]) // (128 // matrix.element_type.width)
+
+
+def encode(
+    matrix: cute.Tensor, box: Sequence[Any], columns: Any, outer_axes: Sequence[tuple[Any, Any]]
+) -> TensorMap:
+    """`box` starts with the columns. The other axes are (extent, stride) pairs."""
+    dtype = matrix.element_type
+    return create_tensor_map_tiled(
+        matrix.iterator.toint(),
+        dtype,
+        [columns, *(extent for extent, _ in outer_axes)],
+        [stride for _, stride in outer_axes],
+        box,
+        swizzle=_SWIZZLES.get(box[0] * dtype.width // 8),
+        l2_promotion=TensorMapL2Promotion.l2_128b,
+    )
+
+
 def make_map(
     matrix: cute.Tensor,
     box: Sequence[Any],
     outer_axes: Sequence[tuple[Any, Any]] | None = None,
 ) -> TensorMap:
-    """`box` starts with the columns. `outer_axes` divides the rows, as (extent, step) pairs."""
-    dtype = matrix.element_type
-    axes = outer_axes or [(matrix.shape[0], 1)]
-    pitch = Int64(matrix.stride[0]) // (128 // dtype.width)
-    return create_tensor_map_tiled(
-        matrix.iterator.toint(),
-        dtype,
-        [matrix.shape[1], *(extent for extent, _ in axes)],
-        [pitch * step for _, step in axes],
-        box,
-        swizzle=_SWIZZLES.get(box[0] * dtype.width // 8),
-        l2_promotion=TensorMapL2Promotion.l2_128b,
-    )
+    """`outer_axes` divides the rows, as (extent, step) pairs."""
+    axes, pitch = outer_axes or [(matrix.shape[0], 1)], pitch_of(matrix)
+    return encode(matrix, box, matrix.shape[1], [(extent, pitch * step) for extent, step in axes])
 
 
 def address_of(tensor_map: TensorMap) -> Int64:

@@ -38,6 +38,19 @@ def gemm_swiglu(a, b, out):
     out.copy_(torch.nn.functional.silu(gate) * up)
 
 
+def _rows(a, norm_weight, eps):
+    assert len(a) <= 4 and a.shape[1] % 64 == 0
+    return a if norm_weight is None else exact.normalised(a, norm_weight, eps)
+
+
+def gemv(a, b, out, residual=0, norm_weight=None, eps=1e-6):
+    out.copy_(_rows(a, norm_weight, eps).double() @ b.double().T + residual)
+
+
+def gemv_swiglu(a, b, out, norm_weight=None, eps=1e-6):
+    gemm_swiglu(_rows(a, norm_weight, eps), b, out)
+
+
 def rope_and_cache(qkv, cos_sin, k, v, table, lengths, q, **norms):
     results = exact.rope_and_cache(qkv, cos_sin, k, v, table, lengths, **norms)
     for target, result in zip((q, k, v), results, strict=True):
@@ -54,9 +67,10 @@ def sample(logits, temperatures, seeds, lengths, tokens, advance):
     lengths += advance
 
 
+PRODUCTS = gemm, gemm_swiglu, gemv, gemv_swiglu
 STAND_INS = {
     kernel.__name__: kernel
-    for kernel in (embedding, rmsnorm, gemm, gemm_swiglu, rope_and_cache, paged_attention, sample)
+    for kernel in (embedding, rmsnorm, *PRODUCTS, rope_and_cache, paged_attention, sample)
 }
 for stand_in in STAND_INS.values():
     stand_in.select = lambda early_weight, same=stand_in: same

@@ -17,6 +17,8 @@ from tests.support.docs import code_blocks, shell_environment
 NARROWED = {
     "gemm/gemm.yaml": "dtype == bf16 and early_weight and not biased",
     "gemm/gemm_swiglu.yaml": "dtype == bf16 and early_weight",
+    "decode/gemv.yaml": "dtype == bf16 and early_weight",
+    "decode/gemv_swiglu.yaml": "dtype == bf16 and early_weight",
     "rmsnorm/rmsnorm.yaml": "dtype == bf16 and early_weight and hidden in [2048, 4096]",
 }
 

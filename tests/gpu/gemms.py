@@ -22,7 +22,7 @@ class Exact:
         assert self.view.is_contiguous()
 
 
-def _filled(rows, columns, dtype, kind):
+def filled(rows, columns, dtype, kind):
     return kind(rows, columns, dtype).view.copy_(random(rows, columns, dtype=dtype))
 
 
@@ -30,9 +30,14 @@ def workspace_for(n, rows=64):
     return torch.zeros(-(-n // 64) * (64 * rows + 4), device="cuda")
 
 
+def through_swiglu(exact, scale):
+    (gate, up), (gate_scale, up_scale) = exact.chunk(2, 1), scale.chunk(2, 1)
+    return silu(gate) * up, 1.1 * gate_scale * up.abs() + gate.abs() * up_scale
+
+
 def check_dense(kernel, params, m, n, k, kind=Guarded, **given):
     dtype, gated = DTYPES[params["dtype"]], params.get("gated", kernel.name == "gemm_swiglu")
-    a, b = _filled(m, k, dtype, kind), _filled(2 * n if gated else n, k, dtype, kind)
+    a, b = filled(m, k, dtype, kind), filled(2 * n if gated else n, k, dtype, kind)
     out = kind(m, n, torch.float32 if params.get("f32_out") else dtype)
     note = params, m, n, k, dict(given)
     if params.get("biased"):
@@ -45,8 +50,7 @@ def check_dense(kernel, params, m, n, k, kind=Guarded, **given):
     exact = a.double() @ b.double().T + (given["bias"].double() if "bias" in given else 0)
     scale = 2 * a.double().abs() @ b.double().abs().T + 8
     if gated:
-        (gate, up), (gate_scale, up_scale) = exact.chunk(2, 1), scale.chunk(2, 1)
-        exact, scale = silu(gate) * up, 1.1 * gate_scale * up.abs() + gate.abs() * up_scale
+        exact, scale = through_swiglu(exact, scale)
     assert_within(out.view, exact, scale, note)
     out.assert_intact()
     assert "workspace" not in given or not given["workspace"].any()
@@ -84,7 +88,7 @@ def check_grouped(kernel, params, lengths, n, k, spare=5, kind=Guarded):
     """`spare` rows after the last group must stay as they were."""
     dtype, ends = DTYPES[params["dtype"]], list(itertools.accumulate(lengths))
     m, b = ends[-1] + spare, random(len(lengths), n, k, dtype=dtype)
-    a = picked = _filled(77 if params["gathered"] else m, k, dtype, kind)
+    a = picked = filled(77 if params["gathered"] else m, k, dtype, kind)
     out, given = kind(m, n, dtype), {}
     if params["gathered"]:
         given["indices"] = indices = torch.randint(-2, 79, (m,), device="cuda", dtype=torch.int32)

@@ -8,21 +8,21 @@ import runtime
 from tests.gpu import collective_runs, gemms, rows
 from tests.gpu.collective_cases import CASES
 from tests.gpu.decoding import decode_kernels  # noqa: F401
+from tests.gpu.gemvs import gemv_kernels  # noqa: F401
 from tests.gpu.support import DTYPES, poisoned, random, variants_of
 
 
-def row_kernels(bundle):
-    for name in rows.NAMES:
-        for params, kernel in variants_of(bundle[name], dtype="bf16"):
-            if params.get("early_weight") or params.get("biased") is False:
-                continue
-            count = rows.counts_for(params, [3])[0]
-            for width in rows.widths_for(params, rows.FEW_WIDTHS[params["form"]]):
-                x, out, total = (random(count, width) for _ in range(3))
+def row_kernel(bundle, name):
+    for params, kernel in variants_of(bundle[name], dtype="bf16"):
+        if params.get("early_weight") or params.get("biased") is False:
+            continue
+        count = rows.counts_for(params, [3])[0]
+        for width in rows.widths_for(params, rows.FEW_WIDTHS[params["form"]]):
+            x, out, total = (random(count, width) for _ in range(3))
+            rows.check(kernel, params, x, out, total)
+            if params["form"] in ("odd", "unaligned", "one_block"):  # x, unlike the rest
+                x = random(count * width + 1)[1:].view(count, width)
                 rows.check(kernel, params, x, out, total)
-                if params["form"] in ("odd", "unaligned", "one_block"):  # x, unlike the rest
-                    x = random(count * width + 1)[1:].view(count, width)
-                    rows.check(kernel, params, x, out, total)
 
 
 def gemm_kernels(bundle):
@@ -79,6 +79,6 @@ def outside_mask(bundle):
 
 
 if __name__ == "__main__":
-    for job in sys.argv[2:]:
-        globals()[job](runtime.load(sys.argv[1]))
+    path, job, *arguments = sys.argv[1:]
+    globals()[job](runtime.load(path), *arguments)
     torch.cuda.synchronize()

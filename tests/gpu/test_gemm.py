@@ -65,6 +65,16 @@ def test_the_cost_models_tile_is_right_at_seeded_sizes(bundle):
         check_dense(bundle["gemm"], {"dtype": "bf16", "biased": m % 2 == 1}, m, n, k)
 
 
+@pytest.mark.parametrize("name", ["gemm", "gemm_swiglu"])
+def test_few_rows_with_large_early_weights_are_right_at_seeded_sizes(bundle, name):
+    draw, variants = Random(name), variants_of(bundle[name], early_weight=True)
+    variants = [variant for variant in variants if variant[0].get("tile") is None]
+    for _ in range(60):
+        (params, kernel), n = draw.choice(variants), 8 * int(2 ** draw.uniform(4, 13))
+        k = 8 * int(draw.uniform(6, 12) * 2**17 / n + 1)
+        check_dense(kernel, params, draw.randint(1, 64), n, k)
+
+
 def test_a_result_has_the_same_bits_wherever_it_is_in_the_call(bundle):
     """Tiles overlap at the edges, so two blocks that differed would race."""
     in_f32 = bundle["gemm"].select(f32_out=True)

@@ -23,9 +23,10 @@ def loaded(bundle, folder):
 
 @pytest.mark.parametrize("dtype", TOLERANCES, ids=["bf16", "f16"])
 @pytest.mark.parametrize("kind", CONFIGS)
-def test_one_graph_gives_the_logits_of_transformers(shipped_bundle, tmp_path, kind, dtype):
+@pytest.mark.parametrize("rows", [4, 5])  # `gemv` takes up to 4
+def test_one_graph_gives_the_logits_of_transformers(shipped_bundle, tmp_path, kind, dtype, rows):
     reference, steps = write_checkpoint(tmp_path, kind, dtype).cuda(), 20
-    prompts = [torch.randint(300, (length,)).tolist() for length in (1, 15, 120, 1200)]
+    prompts = [torch.randint(300, (length,)).tolist() for length in (1, 15, 120, 1200, 7)[:rows]]
     batch = Batch(*loaded(shipped_bundle, tmp_path), prompts, steps, temperature=1)
     batch.model.cache.fill_(torch.nan)
     batch.read_prompts()

@@ -107,6 +107,7 @@ def call_of(case):
     groups = {"a": random(300, 64), "b": random(2, 256, 64), "offsets": integers(100, 300)}
     workspace = {"workspace": torch.zeros(1 << 14, device="cuda")}
     indices = {"indices": torch.randperm(300, device="cuda", dtype=torch.int32)}
+    few = {"a": random(2, 1024), "b": skinny["b"], "norm_weight": random(1024)}
     return {
         "layernorm": ("layernorm", norm, {"out": x, "residual_out": x}),
         "softmax": ("softmax", {"x": wide}, {"out": wide}),
@@ -120,6 +121,8 @@ def call_of(case):
         ),
         "tiled": ("gemm", skinny | {"a": random(300, 1024)}, {"out": random(300, 256)}),
         "gated": ("gemm_swiglu", {"a": skinny["a"], "b": skinny["b"]}, {"out": random(8, 128)}),
+        "gemv": ("gemv", few | {"residual": random(2, 256)}, {"out": random(2, 256)}),
+        "gated gemv": ("gemv_swiglu", few, {"out": random(2, 128)}),
         "grouped": ("grouped_gemm", groups, {"out": random(300, 256)}),
         "gathered": ("grouped_gemm", groups | indices, {"out": random(300, 256)}),
     }[case]
@@ -145,7 +148,10 @@ def right_when_written_late(probes, kernel, inputs, outputs, late):
 
 @pytest.mark.parametrize(
     "case",
-    ["layernorm", "softmax", "loss", "skinny", "split", "tiled", "gated", "grouped", "gathered"],
+    [
+        *("layernorm", "softmax", "loss", "skinny", "split", "tiled", "gated"),
+        *("gemv", "gated gemv", "grouped", "gathered"),
+    ],
 )
 def test_no_kernel_reads_any_argument_before_the_wait(probes, shipped, case):
     name, inputs, outputs = call_of(case)
@@ -158,6 +164,7 @@ def test_no_kernel_reads_any_argument_before_the_wait(probes, shipped, case):
     [
         ("layernorm", {"weight", "bias"}),
         *((case, {"b"}) for case in ("skinny", "split", "tiled", "gated")),
+        *((case, {"b", "norm_weight"}) for case in ("gemv", "gated gemv")),
     ],
 )
 def test_early_weight_reads_the_weights_early_and_nothing_else(probes, shipped, case, weights):

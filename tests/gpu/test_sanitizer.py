@@ -7,24 +7,22 @@ import sys
 
 import pytest
 
+from tests.gpu import rows
 from tests.support.commands import ROOT
 
 
-def sanitized(tool, bundle, *jobs):
+def sanitized(tool, bundle, job):
     program = shutil.which("compute-sanitizer")
     if not program:
         pytest.skip("compute-sanitizer is not on the PATH")
     options = ["--tool", tool, "--kernel-name", "kns=cutlass_", "--error-exitcode", "9"]
-    options += [
-        "--print-limit",
-        "5",
-    ]
+    options += ["--print-limit", "5"]
     if tool == "memcheck":  # cuda-bindings asks the driver for functions that it may not have.
         options += ["--padding", "4096", "--report-api-errors", "no"]
     # Without torch's cache, each tensor is an allocation of its own.
     environment = os.environ | {"PYTORCH_NO_CUDA_MEMORY_CACHING": "1"}
     result = subprocess.run(
-        [program, *options, sys.executable, "-m", "tests.gpu.sanitized", bundle, *jobs],
+        [program, *options, sys.executable, "-m", "tests.gpu.sanitized", bundle, *job.split()],
         cwd=ROOT,
         env=environment,
         capture_output=True,
@@ -40,9 +38,10 @@ def sanitized(tool, bundle, *jobs):
 @pytest.mark.parametrize(
     ("job", "max_cluster"),
     [
-        ("row_kernels", 16),
+        *((f"row_kernel {name}", 16) for name in rows.NAMES),
         ("gemm_kernels", 16),
         ("decode_kernels", 16),
+        ("gemv_kernels", 16),
         ("tile_copy", 16),
         ("collectives", 16),
         ("collectives", 1),

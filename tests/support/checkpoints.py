@@ -9,7 +9,6 @@ from transformers import AutoConfig, AutoModelForCausalLM
 SIZES = {
     "num_hidden_layers": 2,
     "hidden_size": 192,
-    "intermediate_size": 264,
     "max_position_embeddings": 2048,
     "initializer_range": 0.08,
     "bos_token_id": None,
@@ -22,6 +21,7 @@ CONFIGS = {
         "model_type": "llama",
         "num_attention_heads": 3,
         "num_key_value_heads": 1,
+        "intermediate_size": 264,  # which `gemv` does not take
         "vocab_size": 301,
         "tie_word_embeddings": True,
         "rope_theta": 500.0,
@@ -33,6 +33,7 @@ CONFIGS = {
         "num_attention_heads": 4,
         "num_key_value_heads": 2,
         "head_dim": 128,
+        "intermediate_size": 320,
         "vocab_size": 304,
         "rms_norm_eps": 1e-3,
         "rope_theta": 1e6,

@@ -190,7 +190,7 @@ def _where(condition: Any, first: Tile, second: Tile) -> Tile:
 
 def best_of(problem: Problem, shapes: Sequence[Shape]) -> Choice:
     """A tie goes to the earlier shape."""
-    shortest, (best, resident) = Uint64(NEVER + 1), _no_choice()
+    shortest, (best, resident) = Uint64(NEVER + 1), no_choice()
     for shape in shapes:
         cover = _cover_with(problem, shape)
         time = _call_time(problem, shape, cover)
@@ -204,7 +204,7 @@ def best_of(problem: Problem, shapes: Sequence[Shape]) -> Choice:
     return best, resident
 
 
-def _no_choice() -> Choice:
+def no_choice() -> Choice:
     return Tile(*[Int32(1)] * len(Tile._fields)), Int32(0)
 
 
@@ -221,4 +221,4 @@ def choose_tile(problem: Problem, always_swapped: bool) -> Choice:
         return _where(m > n, mirrored, tile), resident
 
     for_few_rows = partial(best_of, problem._replace(blocks_per_sm=2), FOR_FEW_ROWS)
-    return either(m <= FEW_ROWS, for_few_rows, for_many_rows, _no_choice())
+    return either(m <= FEW_ROWS, for_few_rows, for_many_rows, no_choice())

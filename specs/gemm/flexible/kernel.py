@@ -9,10 +9,10 @@ from cutlass import Float32, GridConstant, Int32, cute
 from cutlass.experimental.cuda.tensor_map import TensorMap
 
 import boxes
-from builder.device.flow import choose
+from builder.device.flow import choose, either
 from products import TILE_K, WARP, WARPGROUP
 
-from . import cost, results, warps
+from . import chained, cost, results, warps
 from .block import Block, Job, share_out
 from .geometry import (
     FOLDED_SLABS,
@@ -51,11 +51,15 @@ class Flexible:
             return results.Gated(dtype)
         return results.Unrounded(dtype) if dtype is Float32 else results.Rounded(dtype)
 
-    def choose(self, a: cute.Tensor, b: cute.Tensor, dtype: Any, resident: Any) -> cost.Choice:
-        problem = cost.pose(a.shape[0], b.shape[0], b.shape[1], resident, self.slabs)
+    def choose(self, problem: cost.Problem, dtype: Any) -> cost.Choice:
         if self.shapes:
             return cost.best_of(problem, self.shapes)
-        return cost.choose_tile(problem, self.result(dtype).always_swapped)
+        return either(
+            self.early_weight and chained.applies(problem),
+            partial(chained.choose_tile, problem),
+            partial(cost.choose_tile, problem, self.result(dtype).always_swapped),
+            cost.no_choice(),
+        )
 
     @cute.jit
     def __call__(
@@ -67,12 +71,17 @@ class Flexible:
         resident: tuple[Int32, ...],
         stream: CUstream,
     ) -> None:
-        self.launch(a, b, out, bias, *self.choose(a, b, out.element_type, resident), stream)
+        problem = cost.pose(a.shape[0], b.shape[0], b.shape[1], resident, self.slabs)
+        tile, clusters = self.choose(problem, out.element_type)
+        self.launch(a, b, out, bias, tile, clusters, self.room(tile, problem), stream)
 
-    def room(self, tile: Tile) -> Int32:
+    def room(self, tile: Tile, problem: cost.Problem | None = None) -> Int32:
         """Half an SM lets the next kernel start beside this one, and fetch its weights early."""
-        most_slabs = cost.FEW_ROWS // SLAB * (2 if self.early_weight else 1)
-        return choose((tile.groups == 1) & (tile.slabs <= most_slabs), HALF_SM, WHOLE_SM)
+        most_rows = chained.MOST_ROWS if self.early_weight else cost.FEW_ROWS
+        small = (tile.groups == 1) & (tile.slabs <= most_rows // SLAB)
+        if problem and self.early_weight and not self.shapes:
+            small &= ~chained.takes_whole_sms(problem)
+        return choose(small, HALF_SM, WHOLE_SM)
 
     def weights_map(self, b: cute.Tensor, rows: Int32) -> TensorMap:
         if not self.gated:
@@ -88,12 +97,13 @@ class Flexible:
         bias: cute.Tensor | None,
         tile: Tile,
         resident: Int32,
+        room: Int32,
         stream: CUstream,
     ) -> None:
         m, n, k = map(Int32, (a.shape[0], *b.shape))
         job, clusters = share_out(tile, m, n, k, resident)
         several_tiles, result = job.down * job.across > clusters, self.result(out.element_type)
-        memory = lay_out(tile, job.steps + 1, several_tiles, result.slab_bytes, self.room(tile))
+        memory = lay_out(tile, job.steps + 1, several_tiles, result.slab_bytes, room)
         inputs = boxes.make_map(a, (TILE_K, job.fetched_rows))
         weights = self.weights_map(b, job.fetched_columns)
         outs = result.make_maps(out, tile.swapped != 0)

@@ -12,8 +12,8 @@ H100 = runtime.Device("sm_90", sm_count=132)
 
 
 @pytest.fixture(scope="module")
-def bundle(build_once):
-    return runtime.load(build_once("decode", ROOT / "specs/decode"))
+def bundle(sampled_bundle):
+    return runtime.load(sampled_bundle)
 
 
 def cache(rows, tokens, kv_heads=8, page_size=16, size=128):
@@ -68,7 +68,9 @@ def test_a_call_that_does_not_fit_is_refused(bundle, name, given, words):
 
 
 def test_nothing_is_stored_or_copied_before_the_wait(tmp_path):
-    run_builder("build", ROOT / "specs/decode", "--variant", "dtype=bf16", "--ptx", tmp_path)
+    names = "embedding", "rope_and_cache", "paged_attention", "sample"
+    specs = [ROOT / f"specs/decode/{name}.yaml" for name in names]
+    run_builder("build", *specs, "--variant", "dtype=bf16", "--ptx", tmp_path)
     texts = [path.read_text() for path in tmp_path.rglob("*.ptx")]
     assert len(texts) == 8
     for ptx in texts:

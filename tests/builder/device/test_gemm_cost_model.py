@@ -22,11 +22,11 @@ def bundle(sampled_bundle):
     return runtime.load(sampled_bundle)
 
 
-def planned(bundle, m, n, k, device=H100, result="f16"):
+def planned(bundle, m, n, k, device=H100, result="f16", early=False):
     """`n` counts the rows of the weights. Dispatch also holds the launch to the GPU's limits."""
     out = raw("f16", m, n // 2) if result == "gated" else raw(result, m, n)
     a, b = raw("f16", m, k, offset=1 << 48), raw("f16", n, k, offset=2 << 48)
-    kernel = bundle["gemm_swiglu" if result == "gated" else "gemm"]
+    kernel = bundle["gemm_swiglu" if result == "gated" else "gemm"].select(early_weight=early)
     (launch,) = kernel.explain(a, b, out, device=device).launches
     return launch
 
@@ -36,13 +36,15 @@ def results_of_one_tile_each(launch):
     return launch.grid[2] * rows * columns * launch.grid[0] ** 2
 
 
-@pytest.mark.parametrize("result", ["f16", "f32", "gated"])
-def test_any_size_gets_a_launch_that_fits_and_splits_k_only_with_one_tile_each(bundle, result):
+@pytest.mark.parametrize(
+    ("result", "early"), [("f16", False), ("f32", False), ("gated", False), ("gated", True)]
+)
+def test_any_size_gets_a_launch_that_fits_and_splits_k_with_one_tile_each(bundle, result, early):
     draw, splits = random.Random(result), set()
     for _ in range(150):
         m, n, k = (unit * int(2 ** draw.uniform(0, 12)) for unit in (1, 16, 8))
         device = draw.choice(DEVICES)
-        launch = planned(bundle, m, n, k, device, result)
+        launch = planned(bundle, m, n, k, device, result, early)
         parts, note = launch.grid[1], (m, n, k, device.sm_count)
         assert launch.cluster == (launch.grid[0], parts, 1)
         assert parts <= -(-k // 64), note
@@ -86,6 +88,21 @@ def test_a_router_splits_its_long_k(bundle, m):
 def test_few_rows_leave_half_of_an_sm_to_the_next_kernel(bundle, m):
     for n, k in [(2048, 8192), (28672, 4096), (128256, 2048)]:
         assert planned(bundle, m, n, k).shared_bytes <= HALF_SM
+
+
+@pytest.mark.parametrize("m", [1, 64])
+@pytest.mark.parametrize(
+    ("n", "k", "blocks", "whole"),
+    [
+        (6144, 4096, 96, True),
+        (2048, 8192, 96, True),
+        (256, 32768, 32, True),
+        (24576, 4096, 264, False),
+    ],
+)
+def test_large_early_weights_never_pair_on_only_some_sms(bundle, m, n, k, blocks, whole):
+    launch = planned(bundle, m, n, k, result="gated", early=True)
+    assert (math.prod(launch.grid), launch.shared_bytes > HALF_SM) == (blocks, whole)
 
 
 def test_a_result_that_is_left_out_has_the_operands_dtype_unless_f32_is_selected(bundle):

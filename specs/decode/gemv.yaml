@@ -1,0 +1,28 @@
+# out = rmsnorm(a) @ b.T + residual, for up to four rows. The norm and the residual are optional.
+name: gemv
+entry: gemv.kernel:Gemv
+import_roots: [../gemm]
+targets: sm_90a
+matrix:
+  dtype: [bf16, f16]
+  added: [false, true]
+  normed: [false, true]
+  early_weight: [false, true]   # true reads both weights before the PDL wait
+defaults:
+  early_weight: false
+init: {early_weight: early_weight}
+dims:
+  m: {leading: true, max: 4}
+  n: {multiple_of: 8, max: 2**22}
+  k: {multiple_of: 64, max: 2**15}
+args:
+  a:           {input: dtype, shape: [m, k], strides: [_, 1], large: true}
+  b:           {input: dtype, shape: [n, k], strides: [_, 1], large: true}
+  out:         {output: dtype, shape: [m, n], strides: [_, 1], large: true, in_place: [residual]}
+  residual:    {input: dtype, shape: [m, n], strides: [_, 1], large: true, if: added}
+  norm_weight: {input: dtype, shape: [k], if: normed}
+  eps:         {scalar: f32, default: 1e-6, min: 0}
+  sms:         {scalar: i32, value: sm_count}
+  stream:      stream
+when:
+  - m * k <= 49152   # Each block holds all of a.

@@ -8,6 +8,7 @@ files' lengths, byte code included. None counts the interpreter, the driver or t
 
 import argparse
 import importlib.metadata
+import os
 import platform
 import subprocess
 import sys
@@ -30,7 +31,8 @@ def measure(title: str, requirements: Sequence[str]) -> int:
         folder = Path(name)
         venv.create(folder, symlinks=True)
         pip = [sys.executable, "-m", "pip", "--python", str(folder / "bin/python")]
-        if subprocess.run([*pip, "install", "--quiet", *requirements]).returncode:
+        alone = os.environ | {"PYTHONPATH": ""}  # pip would skip what it finds there.
+        if subprocess.run([*pip, "install", "--quiet", *requirements], env=alone).returncode:
             sys.exit(f"error: pip could not install {' '.join(requirements)}")
         total = size_of(folder)
         print(f"{title}: {total / 1e6:.1f} MB")

@@ -1,7 +1,6 @@
 """LayerNorm, with an optional bias and an optional residual."""
 
 from functools import partial
-from typing import Any
 
 from cuda.bindings.driver import CUstream
 from cutlass import Float32, cute
@@ -21,8 +20,22 @@ def normalise(
 
 
 class LayerNorm:
-    def __init__(self, early_weight: bool, form: str, **tuning: Any) -> None:
-        self.plan = RowPlan(form, **tuning)
+    def __init__(
+        self,
+        early_weight: bool,
+        form: str,
+        wide_block: tuple[int, int, int] | None = None,
+        turns: int = 1,
+        packed_chunks: int | None = None,
+        fewest_lanes: int = 4,
+    ) -> None:
+        self.plan = RowPlan(
+            form,
+            wide_block=wide_block,
+            turns=turns,
+            packed_chunks=packed_chunks,
+            fewest_lanes=fewest_lanes,
+        )
         self.early_weight = early_weight
 
     @cute.jit

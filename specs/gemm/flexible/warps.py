@@ -28,9 +28,9 @@ def compute(
     warp: Int32,
 ) -> None:
     ring, tile, exchange = block.ring, block.tile, block.exchange
-    may_be_swapped = result.always_swapped or tile.swapped != 0
-    rigid = (warp >> 2) * MMA_ROWS + choose(may_be_swapped, tile.rows, 0)
-    flexible = choose(may_be_swapped, 0, tile.rows)
+    chosen_swapped = result.always_swapped or tile.swapped != 0
+    rigid = (warp >> 2) * MMA_ROWS + choose(chosen_swapped, tile.rows, 0)
+    flexible = choose(chosen_swapped, 0, tile.rows)
     sides = held(ring.start + rigid * ROW_BYTES), held(ring.start + flexible * ROW_BYTES)
     threads = tile.groups * WARPGROUP
     meet = partial(cute.arch.barrier, barrier_id=1 + MOST_GROUPS, number_of_threads=threads)
@@ -38,7 +38,7 @@ def compute(
     def all_tiles(folds: int) -> None:
         """Each number of folds has code of its own: ptxas overlaps no products whose registers
         are grouped in two ways."""
-        totals, swapped = slabs.make_totals(folds), folds > 1 or may_be_swapped
+        totals, swapped = slabs.make_totals(folds), folds > 1 or chosen_swapped
 
         def one_tile(turn: Int32, place: Place) -> Place:
             corner = block.corner(turn)

@@ -87,9 +87,10 @@ def loaded(folder):
 
 
 @pytest.mark.parametrize("kind", CONFIGS)
-def test_the_logits_are_those_of_transformers(tmp_path, monkeypatch, kind):
+@pytest.mark.parametrize("width", [320, 264])  # `gemv` takes only the first
+def test_the_logits_are_those_of_transformers(tmp_path, monkeypatch, kind, width):
     monkeypatch.setattr(batches, "MOST_ROWS", 50)
-    reference = write_checkpoint(tmp_path, kind, torch.float16)
+    reference = write_checkpoint(tmp_path, kind, torch.float16, intermediate_size=width)
     texts = [torch.randint(300, (length,)).tolist() for length in (1, 15, 90)]
     batch = Batch(*loaded(tmp_path), [list(text) for text in texts], 3)
     batch.model.cache.fill_(torch.nan)

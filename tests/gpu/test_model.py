@@ -44,8 +44,10 @@ def test_one_graph_gives_the_logits_of_transformers(shipped_bundle, tmp_path, ki
 def test_a_step_has_only_our_kernels_and_pdl_changes_no_bit(shipped_bundle, tmp_path):
     write_checkpoint(tmp_path, "qwen3")
     bundle, config, weights = loaded(shipped_bundle, tmp_path)
-    spans = model_steps.profile_of(model_steps.our_replay(bundle, config, weights, 3, 200))
-    assert len(spans) > 4 * config.layers and not model_steps.strangers(spans, bundle)
+    for rows, launches in ((3, 6), (5, 8)):
+        spans = model_steps.profile_of(model_steps.our_replay(bundle, config, weights, rows, 200))
+        assert len(spans) == launches * config.layers + 4
+        assert not model_steps.strangers(spans, bundle)
     text = torch.randint(300, (1, 300), device="cuda")
     chained, apart = (
         model_steps.our_logits(kernels, config, weights, text, 200)

@@ -9,6 +9,7 @@ from transformers import AutoConfig, AutoModelForCausalLM
 SIZES = {
     "num_hidden_layers": 2,
     "hidden_size": 192,
+    "intermediate_size": 320,
     "max_position_embeddings": 2048,
     "initializer_range": 0.08,
     "bos_token_id": None,
@@ -21,7 +22,6 @@ CONFIGS = {
         "model_type": "llama",
         "num_attention_heads": 3,
         "num_key_value_heads": 1,
-        "intermediate_size": 264,  # which `gemv` does not take
         "vocab_size": 301,
         "tie_word_embeddings": True,
         "rope_theta": 500.0,
@@ -33,7 +33,6 @@ CONFIGS = {
         "num_attention_heads": 4,
         "num_key_value_heads": 2,
         "head_dim": 128,
-        "intermediate_size": 320,
         "vocab_size": 304,
         "rms_norm_eps": 1e-3,
         "rope_theta": 1e6,
@@ -47,10 +46,10 @@ def write_config(path, kind, **changes):
     return path
 
 
-def write_checkpoint(folder, kind, dtype=torch.bfloat16):
+def write_checkpoint(folder, kind, dtype=torch.bfloat16, **changes):
     """In several shards, with a tokenizer whose words are w0, w1 and so on. Gives it in f32."""
     torch.manual_seed(0)
-    config = AutoConfig.for_model(**json.loads(json.dumps(CONFIGS[kind])))
+    config = AutoConfig.for_model(**json.loads(json.dumps(CONFIGS[kind] | changes)))
     model = AutoModelForCausalLM.from_config(config, dtype=dtype).requires_grad_(False)
     for weight in model.parameters():
         if weight.ndim == 1:

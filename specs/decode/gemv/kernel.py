@@ -14,13 +14,13 @@ from builder.device.flow import either, fold, least, when
 from warp_mma import Dots, lane_parts, no_dots
 
 from . import results, weights
-from .plan import CHUNK, GROUP, LINE, SUMS, THREADS, WARP_SUMS_BYTES, WARPS, Plan, make_plan
+from .plan import ATOM, CHUNK, GROUP, SUMS, THREADS, WARP_SUMS_BYTES, WARPS, Plan, make_plan
 from .rows import Rows, meet, pairwise_sum, shared_floats
 from .weights import Place, Ring
 
 SPAN = CHUNK // WARPS
-# A lane takes two neighbouring vectors of each line. With the swizzle, no two then share a bank.
-OWN_VECTORS = [(line, second) for line in range(SPAN // LINE) for second in (0, 1)]
+# A lane takes two neighbouring vectors of each atom. With the swizzle, no two then share a bank.
+OWN_VECTORS = [(atom, second) for atom in range(SPAN // ATOM) for second in (0, 1)]
 
 
 class Block:
@@ -34,23 +34,24 @@ class Block:
         """This warp's span of each chunk. Past the last column, TMA gives zeros."""
         ring, (major, minor), (m, k) = self.ring, lane_parts(), self.a.shape
         row = self.rows.address(least(major, m - 1), self.warp * (SPAN // VECTOR) + 2 * minor)
-        in_stage = 2 * (self.warp * SPAN * GROUP + major * LINE) + 16 * (2 * minor ^ major)
+        in_stage = 2 * (self.warp * SPAN * GROUP + major * ATOM) + 16 * (2 * minor ^ major)
 
         def take_chunk(chunk: Int32, carried: tuple[Place, Dots]) -> tuple[Place, Dots]:
             (place, dots), remaining = carried, k - chunk * CHUNK - self.warp * SPAN
             in_row = row + 2 * CHUNK * chunk
             lefts = [
-                read_shared_if(line * LINE < remaining, in_row + 2 * LINE * line + 16 * second)
-                for line, second in OWN_VECTORS
+                read_shared_if(atom * ATOM < remaining, in_row + 2 * ATOM * atom + 16 * second)
+                for atom, second in OWN_VECTORS
             ]
             cute.arch.mbarrier_wait(ring.full(place.stage), place.phase)
             start = ring.address(place.stage)
             rights = [
-                read_shared(start + (in_stage ^ 16 * second) + 2 * GROUP * LINE * line)
-                for line, second in OWN_VECTORS
+                read_shared(start + (in_stage ^ 16 * second) + 2 * GROUP * ATOM * atom)
+                for atom, second in OWN_VECTORS
             ]
             for left, right in zip(lefts, rights, strict=True):
                 dots = dots.plus(self.a.element_type, left, right)
+            cute.arch.fence_view_async_shared()  # Or TMA could refill it before a read has ended.
             cute.arch.sync_warp()
             when(lane_index() == 0, partial(cute.arch.mbarrier_arrive, ring.empty(place.stage)))
             return ring.after(place), dots
@@ -148,7 +149,7 @@ class Gemv:
         block.rows.fetch()
         addend = result.read_addend(block.group(block.warp), block.warp < block.turns)
         when(self.early_weight and cute.arch.thread_idx()[0] == 0, block.ring.end_waiting)
-        block.rows.arrive()
+        block.rows.await_own_copies()
         if norm_weight is not None:
             block.rows.normalise(eps)
         meet()

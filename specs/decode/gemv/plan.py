@@ -15,7 +15,7 @@ from flexible.geometry import HALF_SM, WHOLE_SM
 GROUP, CHUNK = 8, 1024
 WARPS = 8  # that multiply. One more loads the weights.
 THREADS = WARPS * WARP
-LINE = 64  # columns in one swizzle
+ATOM = 64  # the swizzle's columns
 STAGE_BYTES = 2 * GROUP * CHUNK
 FEWEST_STAGES, MOST_STAGES = 4, WHOLE_SM // STAGE_BYTES
 WARP_SUMS_BYTES = 8 * WARP

@@ -8,7 +8,7 @@ from cutlass import Boolean, Int32, cute
 from access import load_if
 from builder.device import words
 from builder.device.flow import when
-from builder.device.reductions import exp
+from flexible.results import swiglu
 from warp_mma import lane_parts
 
 from .plan import GROUP
@@ -38,7 +38,6 @@ class Gated(Plain):
     """A lane's two columns are a gate and its up."""
 
     def write(self, group: Int32, pair: cute.TensorSSA, addend: Int32) -> None:
-        (major, minor), gate, up = lane_parts(), pair[0], pair[1]
-        value = (gate * cute.arch.rcp_approx(1 + exp(-gate)) * up).to(self.out.element_type)
+        (major, minor), value = lane_parts(), swiglu(pair[0], pair[1]).to(self.out.element_type)
         at = major, group * (GROUP // 2) + minor
         when(major < self.out.shape[0], partial(self.out.__setitem__, at, value))

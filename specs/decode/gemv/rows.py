@@ -62,8 +62,7 @@ class Rows:
         ends = self.address(self._count, thread), words.address_of(weight, VECTOR * thread)
         _copy_row(*ends, threads, self._share(thread, threads))
 
-    def arrive(self) -> None:
-        """Waits for this thread's own copies."""
+    def await_own_copies(self) -> None:
         cute.arch.cp_async_commit_group()
         cute.arch.cp_async_wait_group(0)
 

@@ -12,7 +12,7 @@ from builder.device import pdl
 from builder.device.flow import fold, least, pick, when
 from flexible.ring import shared_pointer
 
-from .plan import CHUNK, GROUP, LINE, MOST_STAGES, STAGE_BYTES, WAITED, WARPS, Plan
+from .plan import ATOM, CHUNK, GROUP, MOST_STAGES, STAGE_BYTES, WAITED, WARPS, Plan
 
 Piece = tuple[Int32, Int32]  # a group, and a chunk of it
 
@@ -21,8 +21,8 @@ def make_map(b: cute.Tensor, gated: bool) -> TensorMap:
     """One box is a stage. A gated group has a row of the gate and its row of up, four times."""
     (n, k), pitch = b.shape, boxes.pitch_of(b)
     rows = [(2, pitch * (n // 2)), (n // 2, pitch)] if gated else [(n, pitch)]
-    box = LINE, *((2, GROUP // 2) if gated else (GROUP,)), CHUNK // LINE
-    return boxes.encode(b, box, LINE, [*rows, (k // LINE, Int64(2 * LINE // 16))])
+    box = ATOM, *((2, GROUP // 2) if gated else (GROUP,)), CHUNK // ATOM
+    return boxes.encode(b, box, ATOM, [*rows, (k // ATOM, Int64(2 * ATOM // 16))])
 
 
 class Place(NamedTuple):
@@ -84,7 +84,7 @@ def load(ring: Ring, tensor_map: Int64, turns: Int32, gated: bool, early: bool) 
 
     def corner(group: Int32, chunk: Int32) -> tuple[Any, ...]:
         rows = (0, group * (GROUP // 2)) if gated else (group * GROUP,)
-        return 0, *rows, chunk * (CHUNK // LINE)
+        return 0, *rows, chunk * (CHUNK // ATOM)
 
     def fetch(stage: Int32, piece: Piece) -> Piece:
         (group, chunk), full = piece, ring.full(stage)

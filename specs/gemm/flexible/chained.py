@@ -1,7 +1,7 @@
 """The tile for a few rows and large weights that are fetched early, as in a step of decoding.
 
 The blocks then start while earlier kernels still run, on whichever SMs have room. Two of them on
-one SM would read at half of the rate, so each takes a whole SM unless they outnumber the SMs.
+one SM would read at half of the rate, so each may fill an SM unless they outnumber the SMs.
 """
 
 from cutlass import Boolean, Int32

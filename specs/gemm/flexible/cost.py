@@ -3,8 +3,8 @@
 Each shape of cluster gets the narrowest tile that needs no more waves than the widest one does.
 The shape whose time is estimated to be the least wins.
 
-Times are in picoseconds. They were fitted to an H200's times for many tiles, which
-benchmarks/gemm_tiles.py measures, and to estimates of an H100's.
+Times are in picoseconds. They were fitted to an H100's and an H200's times for many tiles, which
+benchmarks/gemm_tiles.py measures.
 """
 
 from collections.abc import Mapping, Sequence
@@ -20,22 +20,23 @@ from products import MMA_ROWS, TILE_K
 from .geometry import FOLDED_SLABS, MOST_GROUPS, MOST_SLABS, SLAB, Tile
 
 # A step of K takes the longest of these, and a little of each besides.
-LEAST_STEP = 74_500
-PRODUCT = {1: 15_700, 2: 28_300}  # of a slab, by the number of warpgroups
-ROW_INTO_SM = 605
-ROW_INTO_TPC = (354, 756)  # of `a` and of the weights. Two SMs share this path.
-ROW_INTO_GPC = (93, 66)  # The same, but one fetch serves all of its SMs that ask at once.
+LEAST_STEP = 79_500
+PRODUCT = {1: 17_300, 2: 30_800}  # of a slab, by the number of warpgroups
+ROW_INTO_SM = 627
+ROW_INTO_TPC = (342, 742)  # of `a` and of the weights. Two SMs share this path.
+ROW_INTO_GPC = (99, 51)  # The same, but one fetch serves all of its SMs that ask at once.
 BLOCKS_THAT_MERGE = 24
+UNMERGED_ROW = (174, 106)  # Blocks drift apart, so some of those fetches are made again.
 # It also waits for each warpgroup and for the blocks that share, and the clock falls with the load.
-GROUP_WAIT, SHARERS_WAIT = 6_150, {1: 0, 2: 1_770, 4: 5_220}
-POWER = 1_040  # for each slab of each warpgroup, on a full GPU
+GROUP_WAIT, SHARERS_WAIT = 5_320, {1: 0, 2: 2_300, 4: 3_810}
+POWER = 878  # for each slab of each warpgroup, on a full GPU
 # The steps overlap with reading the weights.
-HUNDRED_WEIGHTS = 45
+HUNDRED_WEIGHTS = 38
 # What comes before and after the steps.
-STORE = 129_000  # for each slab of each warpgroup
-MULTICAST = 497_000
-SPLIT, EACH_PART = 284_000, 21_600
-RECEIVE, SEND = 233_000, 88_100  # a slab. Sending is slower when more SMs do.
+STORE = 97_000  # for each slab of each warpgroup
+MULTICAST = 720_000
+SPLIT, EACH_PART = 314_000, 21_200
+RECEIVE, SEND = 248_000, 116_000  # a slab. Sending is slower when more SMs do.
 
 FULL = 256  # how busy the GPU is with one block on each SM
 NEVER = 1 << 62
@@ -68,20 +69,21 @@ def _shapes(
 
 
 # Only shapes that are the best for some calls, since each one costs the host time.
+# Shape(1, True, high=2) is left out: on an H100 it can take half as long again as estimated.
 FEW_ROWS = 2 * SLAB  # Their tiles take half an SM, so two blocks fit on one.
 FOR_FEW_ROWS = [Shape(1, True, parts=parts) for parts in (1, 2, 3, 4, 8)]
 SWAPPED = [
     *FOR_FEW_ROWS,
-    *_shapes(1, True, (2, 1, 1), (4, 1, 1), (1, 4, 1)),
-    *_shapes(1, True, (2, 2, 2), (2, 2, 4)),
-    *_shapes(2, True, (1, 1, 1), (2, 1, 1), (1, 2, 1), (4, 1, 1), (1, 4, 1)),
-    *_shapes(2, True, (4, 1, 2), (2, 2, 2), (2, 1, 3), (2, 2, 4)),
+    *_shapes(1, True, (4, 1, 1), (1, 4, 1)),
+    *_shapes(1, True, (4, 1, 2), (2, 2, 4)),
+    *_shapes(2, True, (1, 1, 1), (2, 1, 1), (4, 1, 1), (1, 4, 1)),
+    *_shapes(2, True, (1, 1, 2), (4, 1, 2), (2, 2, 2), (2, 1, 3), (2, 2, 4)),
     *_shapes(2, True, (1, 2, 1), folds=2),
 ]
 UNSWAPPED = [
     *_shapes(1, False, (1, 1, 1), (4, 1, 1)),
-    *_shapes(1, False, (1, 1, 2), (4, 1, 2), (1, 1, 4), (2, 1, 4), (2, 2, 4), (1, 1, 8)),
-    *_shapes(2, False, (1, 1, 1), (2, 1, 1), (4, 1, 1), (1, 4, 1)),
+    *_shapes(1, False, (1, 1, 2), (4, 1, 2), (1, 1, 4), (2, 2, 4), (1, 1, 8)),
+    *_shapes(2, False, (1, 1, 1), (2, 1, 1), (1, 4, 1)),
     *_shapes(2, False, (1, 1, 2), (2, 2, 2), (1, 4, 2)),
 ]
 CLUSTER_SIZES = sorted({shape.blocks for shape in SWAPPED + UNSWAPPED})  # as the specs list them
@@ -160,7 +162,8 @@ def _step_time(m: Uint64, shape: Shape, cover: Cover) -> Uint64:
     into_tpc = fetches * ceil_div(cover.busy, FULL // 2)
     merged = _distinct(cover.down, rows * (high * ROW_INTO_GPC[0]), draws)
     merged += _distinct(cover.across, columns * (wide * ROW_INTO_GPC[1]), draws)
-    into_gpc = merged * parts * cover.busy // FULL
+    unmerged = rows * (UNMERGED_ROW[0] // wide) + columns * (UNMERGED_ROW[1] // high)
+    into_gpc = (merged * parts + unmerged) * cover.busy // FULL
     time = cutlass.max(LEAST_STEP, products, into_sm, into_tpc, into_gpc)
     time += (products + into_sm + into_tpc + 5 * into_gpc) // 18
     time += cover.slabs * cover.busy * (shape.totals * POWER) // FULL

@@ -39,6 +39,7 @@ class Flexible:
         cluster: tuple[int, int] = (1, 1),
     ) -> None:
         self.early_weight, self.gated = early_weight, gated
+        self.may_be_chained = early_weight and not tile
         self.slabs: int | None = None
         self.shapes: list[cost.Shape] = []
         self.possible_slabs = {1: range(1, MOST_SLABS + 1), 2: FOLDED_SLABS}
@@ -55,7 +56,7 @@ class Flexible:
         if self.shapes:
             return cost.best_of(problem, self.shapes)
         return either(
-            self.early_weight and chained.applies(problem),
+            self.may_be_chained and chained.applies(problem),
             partial(chained.choose_tile, problem),
             partial(cost.choose_tile, problem, self.result(dtype).always_swapped),
             cost.no_choice(),
@@ -73,15 +74,14 @@ class Flexible:
     ) -> None:
         problem = cost.pose(a.shape[0], b.shape[0], b.shape[1], resident, self.slabs)
         tile, clusters = self.choose(problem, out.element_type)
-        self.launch(a, b, out, bias, tile, clusters, self.room(tile, problem), stream)
+        alone = self.may_be_chained and chained.takes_whole_sms(problem)
+        room = choose(alone, WHOLE_SM, self.room(tile))
+        self.launch(a, b, out, bias, tile, clusters, room, stream)
 
-    def room(self, tile: Tile, problem: cost.Problem | None = None) -> Int32:
+    def room(self, tile: Tile) -> Int32:
         """Half an SM lets the next kernel start beside this one, and fetch its weights early."""
         most_rows = chained.MOST_ROWS if self.early_weight else cost.FEW_ROWS
-        small = (tile.groups == 1) & (tile.slabs <= most_rows // SLAB)
-        if problem and self.early_weight and not self.shapes:
-            small &= ~chained.takes_whole_sms(problem)
-        return choose(small, HALF_SM, WHOLE_SM)
+        return choose((tile.groups == 1) & (tile.slabs <= most_rows // SLAB), HALF_SM, WHOLE_SM)
 
     def weights_map(self, b: cute.Tensor, rows: Int32) -> TensorMap:
         if not self.gated:

@@ -78,6 +78,10 @@ class Unrounded(Rounded):
             target[index] = values[index]
 
 
+def swiglu(gate: Float32, up: Float32) -> Float32:
+    return gate * cute.arch.rcp_approx(1 + exp(-gate)) * up
+
+
 class Gated(Rounded):
     """The weights arrive as eight rows of the gate and then the same eight of up, so a thread holds
     both halves of each result."""
@@ -89,8 +93,7 @@ class Gated(Rounded):
         return (lane & 15) * 64 + (warp ^ lane >> 1 & 3) * 16
 
     def write(self, values: Sequence[Float32], address: Int32, swapped: Any) -> None:
-        halves = [(values[index], values[index + 2]) for index in (0, 1, 4, 5)]
-        gated = [gate * cute.arch.rcp_approx(1 + exp(-gate)) * up for gate, up in halves]
+        gated = [swiglu(values[index], values[index + 2]) for index in (0, 1, 4, 5)]
         _store_matrices(address, _pairs(gated, self.dtype), True)
 
 

@@ -97,10 +97,13 @@ def test_few_rows_leave_half_of_an_sm_to_the_next_kernel(bundle, m):
         (6144, 4096, 96, True),
         (2048, 8192, 96, True),
         (256, 32768, 32, True),
+        (12288, 2048, 192, False),
         (24576, 4096, 264, False),
     ],
 )
-def test_large_early_weights_never_pair_on_only_some_sms(bundle, m, n, k, blocks, whole):
+def test_large_early_weights_take_whole_sms_unless_the_blocks_outnumber_them(
+    bundle, m, n, k, blocks, whole
+):
     launch = planned(bundle, m, n, k, result="gated", early=True)
     assert (math.prod(launch.grid), launch.shared_bytes > HALF_SM) == (blocks, whole)
 

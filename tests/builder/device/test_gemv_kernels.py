@@ -1,4 +1,4 @@
-"""The launches that `gemv` and `gemv_swiglu` plan, on described GPUs."""
+"""The launches that `gemv` and `gemv_swiglu` plan, on described GPUs, and their PTX."""
 
 import random
 
@@ -9,6 +9,7 @@ from examples.decode.config import read_config
 from examples.decode.model import most_gemv_rows
 from tests.support.arrays import raw
 from tests.support.checkpoints import write_config
+from tests.support.commands import ROOT, run_builder
 
 H100 = runtime.Device("sm_90", sm_count=132)
 HALF_SM = 113 << 10
@@ -67,3 +68,15 @@ def test_the_example_knows_its_limits(bundle, tmp_path, k):
     config = read_config(write_config(tmp_path / "config.json", "llama", intermediate_size=k))
     taken = [m for m in range(1, 9) if bundle["gemv"].supports(*operands(m, 8, k), device=H100)]
     assert most_gemv_rows(config) == len(taken)
+
+
+def test_a_stage_is_released_only_behind_a_fence(tmp_path):
+    """Without it, ptxas lets the arrival pass the last read. No run has shown that race."""
+    run_builder(
+        "build", ROOT / "specs/decode/gemv_swiglu.yaml", "--variant", "dtype=f16", "--ptx", tmp_path
+    )
+    texts = [path.read_text() for path in tmp_path.rglob("*.ptx")]
+    assert len(texts) == 4
+    for ptx in texts:
+        after_products = ptx.rpartition("mma.sync")[2]
+        assert "fence.proxy.async" in after_products[: after_products.index("mbarrier.arrive")]

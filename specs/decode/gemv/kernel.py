@@ -30,11 +30,12 @@ class Block:
         self.warp = cute.arch.make_warp_uniform(cute.arch.warp_idx())
         self.turns = plan.turns + Int32(cute.arch.block_idx()[0] < plan.longer_blocks)
 
-    def multiply_group(self, place: Place) -> tuple[Place, Dots]:
+    def multiply_group(self, turn: Int32, place: Place) -> tuple[Place, Dots]:
         """This warp's span of each chunk. Past the last column, TMA gives zeros."""
         ring, (major, minor), (m, k) = self.ring, lane_parts(), self.a.shape
         row = self.rows.address(least(major, m - 1), self.warp * (SPAN // VECTOR) + 2 * minor)
         in_stage = 2 * (self.warp * SPAN * GROUP + major * ATOM) + 16 * (2 * minor ^ major)
+        refills = (self.turns - turn) * ring.plan.chunks - ring.plan.stages  # that are yet to come
 
         def take_chunk(chunk: Int32, carried: tuple[Place, Dots]) -> tuple[Place, Dots]:
             (place, dots), remaining = carried, k - chunk * CHUNK - self.warp * SPAN
@@ -51,9 +52,7 @@ class Block:
             ]
             for left, right in zip(lefts, rights, strict=True):
                 dots = dots.plus(self.a.element_type, left, right)
-            cute.arch.fence_view_async_shared()  # Or TMA could refill it before a read has ended.
-            cute.arch.sync_warp()
-            when(lane_index() == 0, partial(cute.arch.mbarrier_arrive, ring.empty(place.stage)))
+            when(chunk < refills, partial(ring.release, place.stage))
             return ring.after(place), dots
 
         ended: tuple[Place, Dots] = fold(0, ring.plan.chunks, take_chunk, (place, no_dots()))
@@ -66,7 +65,7 @@ class Block:
         """The warps take turns to add up a group. Each reads its addends a whole round before."""
 
         def take_group(turn: Int32, carried: tuple[Place, Int32]) -> tuple[Place, Int32]:
-            (place, dots), addend = self.multiply_group(carried[0]), carried[1]
+            (place, dots), addend = self.multiply_group(turn, carried[0]), carried[1]
             slots = self.base + SUMS + (turn & 1) * WARPS * WARP_SUMS_BYTES + 8 * lane_index()
 
             def sums_of(warp: Any) -> cute.Tensor:

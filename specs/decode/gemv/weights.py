@@ -62,6 +62,12 @@ class Ring:
         when(lane_index() == 0, partial(cute.arch.mbarrier_init, self._waited(), 1))
         cute.arch.mbarrier_init_fence()
 
+    def release(self, stage: Int32) -> None:
+        """Each warp that multiplies calls it, if the stage is to be filled again."""
+        cute.arch.fence_view_async_shared()  # Or TMA could do so before a read has ended.
+        cute.arch.sync_warp()
+        when(lane_index() == 0, partial(cute.arch.mbarrier_arrive, self.empty(stage)))
+
     def _waited(self) -> cute.Pointer:
         return shared_pointer(Int64, self._base + WAITED, 8)
 

@@ -184,6 +184,8 @@ def _call_time(problem: Problem, shape: Shape, cover: Cover) -> Uint64:
         time += SPLIT + parts * EACH_PART + share * ((parts - 1) * groups * RECEIVE)
         time += cover.slabs * cover.busy * (groups * SEND // FULL)
         possible &= (cover.waves == 1) & (steps >= parts)  # A block that splits K has one tile.
+        if problem.blocks_per_sm > 1:  # If only some SMs got two blocks, those would end late.
+            possible &= cover.busy <= FULL
     return pick(possible, Uint64(time), NEVER)
 
 

@@ -108,6 +108,13 @@ def test_large_early_weights_take_whole_sms_unless_the_blocks_outnumber_them(
     assert (math.prod(launch.grid), launch.shared_bytes > HALF_SM) == (blocks, whole)
 
 
+@pytest.mark.parametrize("m", [1, 16, 32])
+def test_few_rows_split_k_only_into_as_many_blocks_as_there_are_sms(bundle, m):
+    for n in range(64, 12_000, 448):
+        launch = planned(bundle, m, n, 3584)
+        assert launch.grid[1] == 1 or math.prod(launch.grid) <= H100.sm_count
+
+
 def test_a_result_that_is_left_out_has_the_operands_dtype_unless_f32_is_selected(bundle):
     operands = raw("f16", 5, 64), raw("f16", 72, 64)
     for kernel, wanted in [(bundle["gemm"], False), (bundle["gemm"].select(f32_out=True), True)]:

@@ -7,6 +7,8 @@ import sys
 
 import pytest
 
+pytest.importorskip("torch")
+
 from tests.gpu import rows
 from tests.support.commands import ROOT
 

@@ -76,12 +76,7 @@ class Ring:
         cute.arch.mbarrier_arrive(self._waited())
 
     def is_waiting(self) -> Boolean:
-        code = (
-            "{ .reg .pred p; mbarrier.test_wait.parity.shared::cta.b64 p, [{$r0}], 0; "
-            "selp.b32 {$w0}, 0, 1, p; }"
-        )
-        address = self._base + WAITED
-        return cute.arch.inline_ptx(code, write_only_types=[Int32], read_only_args=[address]) != 0
+        return ~cute.arch.mbarrier_test_wait(self._waited(), 0)
 
 
 def load(ring: Ring, tensor_map: Int64, turns: Int32, gated: bool, early: bool) -> None:

@@ -14,7 +14,7 @@ from benchmarks.gpu_timing import microseconds, random
 from benchmarks.results import OURS, Result
 
 PEER = "peer"
-ROWS = (1, 7, 16, 33, 48, 64, 96, 128, 177, 192, 256, 321, 384, 512, 777, 1000)
+ROWS = (1, 7, 16, 23, 32, 33, 48, 64, 96, 128, 177, 192, 256, 321, 384, 512, 777, 1000)
 ROWS += (2048, 3001, 4096, 8192)
 WEIGHT_BYTES, MOST_CALLS = 256 << 20, 16
 ROUNDS = 21  # Large GEMMs reach the power cap, which moves the clock from round to round.

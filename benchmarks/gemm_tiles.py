@@ -24,20 +24,21 @@ from benchmarks import gemm_cases as cases
 from benchmarks.gpu_timing import random
 from benchmarks.results import OURS, Result
 
-FIELDS = ("groups", "slabs", "swapped", "high", "wide", "parts", "folds")
+FIELDS = ("groups", "slabs", "swapped", "high", "wide", "parts", "folds", "holds")
 SHARERS = [(1, 1), (2, 1), (1, 2), (4, 1), (2, 2), (1, 4)]
 
 
 def tiles(m: int, n: int) -> Iterator[dict[str, int]]:
     """Those that give a quarter of the SMs a block, and that split K only within one wave."""
     sm_count = torch.cuda.get_device_properties().multi_processor_count
-    choices = (1, 2), range(1, 17), (1, 0), SHARERS, (1, 2, 3, 4, 8), (1, 2)
-    for groups, slabs, swapped, (high, wide), parts, folds in itertools.product(*choices):
+    choices = (1, 2), range(1, 17), (1, 0), SHARERS, (1, 2, 3, 4, 8), (1, 2), (0, 1)
+    for groups, slabs, swapped, (high, wide), parts, folds, holds in itertools.product(*choices):
         rows, columns = (16 * slabs, 64 * groups * folds)[:: 1 if swapped else -1]
         blocks = -(-m // (rows * high)) * -(-n // (columns * wide)) * high * wide * parts
         enough, too_many = parts == 8 or 4 * blocks >= sm_count, parts > 1 and blocks > 2 * sm_count
         if rows * high < m + 128 and enough and not too_many:
-            yield dict(zip(FIELDS, (groups, slabs, swapped, high, wide, parts, folds), strict=True))
+            values = groups, slabs, swapped, high, wide, parts, folds, holds
+            yield dict(zip(FIELDS, values, strict=True))
 
 
 def measure(gemm: runtime.Kernel, forced: runtime.Kernel, m: int, n: int, k: int) -> Result:

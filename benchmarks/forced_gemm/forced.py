@@ -20,4 +20,5 @@ class Forced(Flexible):
         resident: Int32,
         stream: CUstream,
     ) -> None:
-        self.launch(a, b, out, bias, tile, resident, self.room(tile), stream)
+        room = self.room(tile, a.shape[0], b.shape[0], resident)
+        self.launch(a, b, out, bias, tile, resident, room, stream)

@@ -24,6 +24,7 @@ args:
       wide:    {scalar: i32, min: 1, max: 4}
       parts:   {scalar: i32, min: 1, max: "min(ceil_div(k, 64), 16)"}
       folds:   {scalar: i32, min: 1, max: 2}
+      holds:   {scalar: i32, min: 0, max: 1, default: 0}
   bias: {input: bf16, shape: [n], if: result == 'biased'}
   most_clusters: {scalar: i32, min: 1, default: 1024}   # Fewer give each more tiles.
   resident:
@@ -35,5 +36,4 @@ args:
   stream: stream
 when:
   - high != 3 and wide != 3 and high * wide <= 4
-  - slabs % 2 == 0 or (wide if swapped == 1 else high) < 4
-  - folds == 1 or (groups == 2 and swapped == 1 and parts == 1 and slabs in [5, 6, 7, 8])
+  - folds == 1 or (groups == 2 and swapped == 1 and parts == 1 and slabs in [4, 5, 6, 7, 8])

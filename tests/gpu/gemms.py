@@ -9,7 +9,7 @@ from torch.nn.functional import silu
 from tests.gpu.support import DTYPES, Guarded, assert_within, integers, random
 
 # An H100 folds its tile at these sizes, with one tile for each block and with several.
-FOLDED = [(777, 4608, 3584), (96, 60_000, 1096)]
+FOLDED = [(777, 4608, 3584), (177, 10_752, 1096), (321, 21_504, 1096)]
 
 
 class Exact:
@@ -69,13 +69,11 @@ def check_forced_tiles(forced, result, count, kind=Guarded, most=2500):
         high, wide = draw([(1, 1), (1, 1), (2, 1), (1, 2), (2, 2), (4, 1), (1, 4)])
         swapped = 1 if result in ("unrounded", "gated") else draw([0, 1])
         slabs, k = number * 7 % 16 + 1, draw([8, 200, 1096, 1096])
-        slabs += slabs % 2 * ((wide if swapped else high) == 4)
         parts = min(draw([1, 1, 1, 2, 3, 4, 8]), -(-k // 64), 16 // (high * wide))
         tile = {"swapped": swapped, "slabs": slabs, "high": high, "wide": wide, "parts": parts}
-        tile |= {"groups": draw([1, 2]) if parts <= 4 else 1, "folds": 1}
-        if 5 <= slabs <= 8 and number // 16 % 2 == 0:
+        tile |= {"groups": draw([1, 2]) if parts <= 4 else 1, "folds": 1, "holds": draw([0, 1])}
+        if 4 <= slabs <= 8 and number // 16 % 2 == 0:
             tile |= {"folds": 2, "groups": 2, "swapped": 1, "parts": 1}
-            tile["slabs"] += slabs % 2 * (wide == 4)
         m, n = (
             min(draw(sizes), most) for sizes in ([1, 13, 64, 200, 777, 2500], [8, 72, 520, 1544])
         )

@@ -39,10 +39,11 @@ def gemm_kernels(bundle):
 
 def gemm_tiles(bundle):
     forced = bundle["forced_gemm"]
-    folded = {"groups": 2, "slabs": 5, "swapped": 1, "high": 1, "wide": 1, "parts": 1, "folds": 2}
-    for result in ("rounded", "biased", "unrounded", "gated"):
+    folded = {"groups": 2, "swapped": 1, "high": 1, "wide": 1, "parts": 1, "folds": 2}
+    for result, slabs in {"rounded": 4, "biased": 5, "unrounded": 4, "gated": 5}.items():
         gemms.check_forced_tiles(forced, result, 5, gemms.Exact, most=200)
-        gemms.check_forced(forced, result, 90, 264, 72, gemms.Exact, **folded, most_clusters=1)
+        tile = folded | {"slabs": slabs, "most_clusters": 1}
+        gemms.check_forced(forced, result, 90, 264, 72, gemms.Exact, **tile)
 
 
 def tile_copy(bundle):

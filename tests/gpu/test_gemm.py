@@ -10,6 +10,7 @@ import runtime  # noqa: E402
 from tests.gpu.gemms import (  # noqa: E402
     FOLDED,
     check_dense,
+    check_forced,
     check_forced_tiles,
     check_grouped,
     workspace_for,
@@ -54,8 +55,16 @@ def test_every_variant_matches_float64(bundle, name):
 def test_tiles_of_every_width_and_cluster_match_float64(prebuilt, result):
     ran = check_forced_tiles(runtime.load(prebuilt("forced_gemm"))["forced_gemm"], result, 160)
     assert {tile["slabs"] for tile in ran} == set(range(1, 17))
-    assert {tile["slabs"] for tile in ran if tile["folds"] == 2} == {5, 6, 7, 8}
+    assert {tile["slabs"] for tile in ran if tile["folds"] == 2} == {4, 5, 6, 7, 8}
     assert {tile["parts"] for tile in ran} == {1, 2, 3, 4, 8}
+
+
+@pytest.mark.parametrize(("high", "wide"), [(1, 1), (2, 1), (1, 4)])
+def test_any_number_of_clusters_covers_the_result(prebuilt, high, wide):
+    forced = runtime.load(prebuilt("forced_gemm"))["forced_gemm"]
+    tile = {"groups": 1, "slabs": 1, "swapped": 1, "high": high, "wide": wide, "folds": 1}
+    for most in range(1, 132 // (high * wide) + 1):
+        check_forced(forced, "rounded", 200, 776, 72, Guarded, **tile, parts=1, most_clusters=most)
 
 
 def test_the_cost_models_tile_is_right_at_seeded_sizes(bundle):

@@ -14,6 +14,7 @@ from schedules import BAND_ROWS
 
 from .exchange import Exchange
 from .geometry import Memory, Tile, ceil_divide, divide
+from .placement import Deal, deal_out, rank_of
 from .ring import Ring, held
 
 
@@ -32,28 +33,32 @@ class Job(NamedTuple):
     fetched_rows: Int32  # of `a`, by one block in each step
     fetched_columns: Int32
     side_by_side: Int32  # the mask of the first blocks that share their rows
+    deal: Deal
 
 
 def share_out(tile: Tile, m: Int32, n: Int32, k: Int32, resident: Int32) -> tuple[Job, Int32]:
     """The job, and the clusters that it needs of the `resident` ones."""
-    down, across = ceil_divide(m, tile.rows * tile.high), ceil_divide(n, tile.columns * tile.wide)
+    down, across = tile.cover(m, n)
     tiles, all_steps, rows = down * across, ceil_divide(k, TILE_K), least(tile.rows, m)
     clusters = least(tiles, greatest(resident, 1))  # With none resident, the runtime refuses it.
     turns, steps = divide(tiles, clusters), divide(all_steps, tile.parts)
+    # In one wave, a GPC's clusters share the operand that is not multicast, or else the larger.
+    row_by_row = (tiles == clusters) & (tile.wide == 1) & ((tile.high > 1) | (m > n))
     job = Job(
         last_row=m - rows,
         last_column=greatest(n - tile.columns, 0),
         down=down,
         across=across,
-        band=divide(BAND_ROWS, tile.rows * tile.high),
+        band=choose(row_by_row, 1, divide(BAND_ROWS, tile.rows * tile.high)),
         turns=turns,
         longer_clusters=tiles - turns * clusters,
         steps=steps,
         longer_parts=all_steps - steps * tile.parts,
-        # A block's part of a stage starts where the swizzle does, at a multiple of 8 rows.
-        fetched_rows=choose(tile.wide > 1, 8 * ceil_divide(rows, 8 * tile.wide), rows),
+        # The swizzle follows the address, so a block's part of a stage may start at any row.
+        fetched_rows=ceil_divide(rows, tile.wide),
         fetched_columns=divide(tile.columns, tile.high),
         side_by_side=divide((1 << tile.sharers) - 1, (1 << tile.high) - 1),
+        deal=deal_out(clusters, tile.sharers * tile.parts),
     )
     return job, clusters
 
@@ -69,7 +74,8 @@ class Block:
         self.job, self.tile, self.memory = job, tile, memory
         self.ring = Ring(tile, memory)
         self.exchange = Exchange(self.ring, tile, memory)
-        place, part, self._cluster = cute.arch.block_idx()
+        place, part, cluster = cute.arch.block_idx()
+        self._cluster = held(rank_of(cluster, job.deal))
         self.lower, self.right = place & (tile.high - 1), place >> (tile.high >> 1)
         # The parts take the steps in turn, so that they read neighbouring memory.
         self.first_k, self.k_stride = part * TILE_K, tile.parts * TILE_K

@@ -9,8 +9,8 @@ from cutlass import Boolean, Int32
 from builder.device.flow import ceil_div, choose
 from products import MMA_ROWS, TILE_K
 
-from .cost import FOR_FEW_ROWS, Choice, Problem
-from .geometry import SLAB, Tile
+from .cost import Choice, Problem
+from .geometry import HALF_SM, SLAB, WHOLE_SM, Tile
 
 MOST_ROWS = 4 * SLAB
 FEWEST_WEIGHTS = 5 << 20  # Fewer fit in the stages of half SMs, and so arrive before the wait.
@@ -24,16 +24,16 @@ def _fits(problem: Problem, parts: int) -> Boolean:
     return ceil_div(problem.n, MMA_ROWS) <= problem.resident[parts]
 
 
-def takes_whole_sms(problem: Problem) -> Boolean:
-    return applies(problem) & _fits(problem, 1)
+def room(problem: Problem) -> Int32:
+    return choose(_fits(problem, 1), WHOLE_SM, HALF_SM)
 
 
 def choose_tile(problem: Problem) -> Choice:
     """It has as many parts of K as run at once."""
     parts, resident = Int32(1), choose(_fits(problem, 1), 1, 2) * Int32(problem.resident[1])
-    for more in (shape.parts for shape in FOR_FEW_ROWS[1:]):
+    for more in (2, 3, 4, 8):
         possible = _fits(problem, more) & (problem.k >= more * TILE_K)
         parts = choose(possible, more, parts)
         resident = choose(possible, problem.resident[more], resident)
-    one = Int32(1)
-    return Tile(one, Int32(ceil_div(problem.m, SLAB)), one, one, one, parts, one), resident
+    one, slabs = Int32(1), Int32(ceil_div(problem.m, SLAB))
+    return Tile(one, slabs, one, one, one, parts, one, holds=Int32(0)), resident

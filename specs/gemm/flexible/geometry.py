@@ -22,8 +22,7 @@ MOST_STAGES = 32
 PIECE = 4  # slabs that leave together
 PIECE_BUFFERS = 2  # for each warpgroup of a block that has several tiles
 FOLD = MOST_GROUPS * MMA_ROWS
-# With a single piece each, the second fold would write the buffer that the first still sends from.
-FOLDED_SLABS = range(PIECE + 1, MOST_SLABS // 2 + 1)
+FOLDED_SLABS = range(PIECE, MOST_SLABS // 2 + 1)
 ROW_BYTES = 2 * TILE_K  # of an operand, in a stage
 PARTIAL_SLAB_BYTES = 4 * MMA_ROWS * SLAB
 WHOLE_SM, HALF_SM = 227 << 10, 113 << 10  # shared memory
@@ -50,6 +49,9 @@ class Tile(NamedTuple):
     wide: Int32  # blocks, side by side, that share their rows of `a`
     parts: Int32  # of K, each with blocks of its own in the cluster
     folds: Int32
+    holds: (
+        Int32  # the GPU until it ends, so that the next grid is dealt out as placement.py expects
+    )
 
     @property
     def rigid(self) -> Int32:
@@ -66,6 +68,10 @@ class Tile(NamedTuple):
     @property
     def sharers(self) -> Int32:
         return self.high * self.wide
+
+    def cover(self, m: Int32, n: Int32) -> tuple[Int32, Int32]:
+        """The clusters' tiles, down and across the result."""
+        return ceil_divide(m, self.rows * self.high), ceil_divide(n, self.columns * self.wide)
 
 
 class Memory(NamedTuple):
@@ -90,7 +96,8 @@ def lay_out(tile: Tile, steps: Int32, several_tiles: Any, slab_bytes: int, room:
     """A block with a single tile uses its stages again, for the partial sums and the result."""
     stage_bytes = (tile.rigid + tile.slabs * SLAB) * ROW_BYTES
     share = ceil_divide(tile.slabs, tile.parts)
-    slots = choose(several_tiles, least(tile.slabs, PIECE * PIECE_BUFFERS), tile.folds * tile.slabs)
+    slabs = tile.folds * tile.slabs
+    slots = choose(several_tiles, least(slabs, PIECE * PIECE_BUFFERS), slabs)
     result = slots * tile.groups * slab_bytes
     sums = share * (tile.parts - 1) * tile.groups * PARTIAL_SLAB_BYTES
     reuses = sums > SMALL_INBOX

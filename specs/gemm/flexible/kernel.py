@@ -12,20 +12,21 @@ import boxes
 from builder.device.flow import choose, either
 from products import TILE_K, WARP, WARPGROUP
 
-from . import chained, cost, results, warps
+from . import chained, cost, results, shapes, warps
 from .block import Block, Job, share_out
 from .geometry import (
     FOLDED_SLABS,
     HALF_SM,
     MOST_GROUPS,
     MOST_SLABS,
-    SLAB,
     WHOLE_SM,
     Memory,
     Tile,
     lay_out,
 )
 from .ring import LOADERS
+
+SLABS_IN_HALF_SM = {False: 2, True: 4}  # at most, by `early_weight`
 
 
 class Flexible:
@@ -41,10 +42,10 @@ class Flexible:
         self.early_weight, self.gated = early_weight, gated
         self.may_be_chained = early_weight and not tile
         self.slabs: int | None = None
-        self.shapes: list[cost.Shape] = []
+        self.shapes: list[shapes.Shape] = []
         self.possible_slabs = {1: range(1, MOST_SLABS + 1), 2: FOLDED_SLABS}
         if tile:
-            self.slabs, self.shapes = cost.shapes_of(tile, cluster)
+            self.slabs, self.shapes = shapes.shapes_of(tile, cluster)
             self.possible_slabs = {1: range(self.slabs, self.slabs + 1)}
 
     def result(self, dtype: Any) -> results.Rounded:
@@ -74,14 +75,17 @@ class Flexible:
     ) -> None:
         problem = cost.pose(a.shape[0], b.shape[0], b.shape[1], resident, self.slabs)
         tile, clusters = self.choose(problem, out.element_type)
-        alone = self.may_be_chained and chained.takes_whole_sms(problem)
-        room = choose(alone, WHOLE_SM, self.room(tile))
+        room = self.room(tile, out.shape[0], b.shape[0], clusters)
+        if cutlass.const_expr(self.may_be_chained):
+            room = choose(chained.applies(problem), chained.room(problem), room)
         self.launch(a, b, out, bias, tile, clusters, room, stream)
 
-    def room(self, tile: Tile) -> Int32:
-        """Half an SM lets the next kernel start beside this one, and fetch its weights early."""
-        most_rows = chained.MOST_ROWS if self.early_weight else cost.FEW_ROWS
-        return choose((tile.groups == 1) & (tile.slabs <= most_rows // SLAB), HALF_SM, WHOLE_SM)
+    def room(self, tile: Tile, m: Any, n: Any, resident: Int32) -> Int32:
+        """Half an SM lets the next kernel start beside this one, and fetch its weights early.
+        Blocks with several tiles would end late if two of them shared an SM."""
+        down, across = tile.cover(Int32(m), Int32(n))
+        small = (tile.groups == 1) & (tile.slabs <= SLABS_IN_HALF_SM[self.early_weight])
+        return choose(small & (down * across <= resident), HALF_SM, WHOLE_SM)
 
     def weights_map(self, b: cute.Tensor, rows: Int32) -> TensorMap:
         if not self.gated:

@@ -120,6 +120,7 @@ def store(
     own = result.offset(warp & 3, lane, swapped)
     own_in_square = (16 * (warp & 3) + (lane & 15)) * 128 + (lane >> 4 ^ lane & 7) * 16
     several_tiles = memory.has_several_tiles
+    in_turns = memory.slots < len(totals) * block.tile.slabs  # The pieces then share the buffers.
 
     def await_buffer(pending: int) -> None:
         cute.arch.cp_async_bulk_wait_group(pending, read=True)
@@ -128,7 +129,7 @@ def store(
     def from_piece(fold: int, piece: int) -> None:
         base = piece * PIECE
         first, stop = greatest(owned[0], base), least(owned[1], base + PIECE)
-        slot = choose(several_tiles, piece % PIECE_BUFFERS * PIECE, fold * block.tile.slabs + base)
+        slot = choose(in_turns, piece % PIECE_BUFFERS * PIECE, fold * block.tile.slabs + base)
         buffer = buffers + slot * result.slab_bytes
         square = False if swapped is True else ~swapped & (stop - first == PIECE)
 

@@ -58,7 +58,7 @@ def compute(
 
     when(warp == 0, partial(boxes.prefetch_maps, *outs))
     pdl.wait()
-    pdl.release()
+    when(tile.holds == 0, pdl.release)
     folded = 2 in possible_slabs and tile.folds == 2
     either(folded, partial(all_tiles, 2), partial(all_tiles, 1), None)
     cute.arch.cp_async_bulk_wait_group(0, read=True)

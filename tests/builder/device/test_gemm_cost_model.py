@@ -60,6 +60,12 @@ def test_the_largest_sizes_do_not_overflow_it(bundle, sizes):
     assert math.prod(planned(bundle, *sizes).grid) >= 120
 
 
+def test_the_builder_proves_that_its_times_fit_and_so_adds_no_checks(sampled_bundle):
+    plans = [path.read_text() for path in (sampled_bundle / "plans").iterdir()]
+    of_gemms = [plan for plan in plans if "of_16" in plan]
+    assert of_gemms and not any("overflows 64 bits" in plan for plan in of_gemms)
+
+
 @pytest.mark.parametrize("sm_count", [78, 114, 132])
 @pytest.mark.parametrize("sizes", [(384, 6144, 4096), (1000, 4608, 3584), (4096, 4096, 4096)])
 def test_it_fills_the_gpu_that_serves(bundle, sizes, sm_count):
@@ -85,9 +91,10 @@ def test_a_router_splits_its_long_k(bundle, m):
 
 
 @pytest.mark.parametrize("m", [1, 16, 32])
-def test_few_rows_leave_half_of_an_sm_to_the_next_kernel(bundle, m):
-    for n, k in [(2048, 8192), (28672, 4096), (128256, 2048)]:
-        assert planned(bundle, m, n, k).shared_bytes <= HALF_SM
+def test_small_tiles_leave_half_of_an_sm_unless_a_block_has_several(bundle, m):
+    assert planned(bundle, m, 2048, 8192, result="gated").shared_bytes <= HALF_SM
+    for n, k in [(28672, 4096), (128256, 2048)]:
+        assert planned(bundle, m, n, k, result="gated").shared_bytes > HALF_SM
 
 
 @pytest.mark.parametrize("m", [1, 64])
@@ -108,11 +115,10 @@ def test_large_early_weights_take_whole_sms_unless_the_blocks_outnumber_them(
     assert (math.prod(launch.grid), launch.shared_bytes > HALF_SM) == (blocks, whole)
 
 
-@pytest.mark.parametrize("m", [1, 16, 32])
-def test_few_rows_split_k_only_into_as_many_blocks_as_there_are_sms(bundle, m):
-    for n in range(64, 12_000, 448):
-        launch = planned(bundle, m, n, 3584)
-        assert launch.grid[1] == 1 or math.prod(launch.grid) <= H100.sm_count
+@pytest.mark.parametrize("m", [1, 16, 17, 32])
+def test_few_rows_get_no_more_blocks_than_there_are_sms(bundle, m):
+    for n in range(64, 40_000, 448):
+        assert math.prod(planned(bundle, m, n, 3584).grid) <= H100.sm_count
 
 
 def test_a_result_that_is_left_out_has_the_operands_dtype_unless_f32_is_selected(bundle):

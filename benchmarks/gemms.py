@@ -2,7 +2,7 @@
 
     python benchmarks/gemms.py [--bundle FOLDER] [--json FILE]
 
-It takes about half a minute. `scripts/build-gpu-bundles` makes the bundle, where the DSL is.
+It takes about a minute. `scripts/build-gpu-bundles` makes the bundle, where the DSL is.
 """
 
 import argparse

@@ -8,7 +8,7 @@ from torch.nn.functional import silu
 
 from tests.gpu.support import DTYPES, Guarded, assert_within, integers, random
 
-# An H100 folds its tile at these sizes, with one tile for each block and with several.
+# An H100 folds the tiles of f32 and gated results here, with one for each block and with several.
 FOLDED = [(777, 4608, 3584), (177, 10_752, 1096), (321, 21_504, 1096)]
 
 

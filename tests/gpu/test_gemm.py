@@ -67,6 +67,26 @@ def test_any_number_of_clusters_covers_the_result(prebuilt, high, wide):
         check_forced(forced, "rounded", 200, 776, 72, Guarded, **tile, parts=1, most_clusters=most)
 
 
+@pytest.mark.parametrize("holds", [0, 1])
+def test_the_next_kernel_starts_early_unless_the_tile_holds_the_gpu(prebuilt, holds):
+    """The second call reads its weights before its wait, and the first writes them halfway."""
+    forced = runtime.load(prebuilt("forced_gemm"))["forced_gemm"]
+    tile = {"groups": 1, "slabs": 4, "swapped": 1, "high": 1, "wide": 1, "parts": 1, "folds": 1}
+    first, second = (forced.select(result=result) for result in ("rounded", "biased"))
+    long, a, bias = random(128, 1 << 18), random(64, 64), random(64)
+    weights, out = poisoned(128, 64), poisoned(64, 64)
+
+    def work():
+        first(long, long[:64], weights, **tile, holds=holds, most_clusters=1)
+        second(a, weights[:64], out, **tile, bias=bias)
+
+    work()
+    graph = captured(work)
+    weights.fill_(float("nan"))
+    graph.replay()
+    assert bool(out.isfinite().all()) == bool(holds)
+
+
 def test_the_cost_models_tile_is_right_at_seeded_sizes(bundle):
     draw = Random(0).uniform
     for _ in range(200):

@@ -69,7 +69,8 @@ class Ranges:
         if (key := (node, reading)) not in self._read:
             self._read[key] = reading.span  # A loop comes back to here.
             span = self._read[key] = self._unordered(node, reading)
-            # An order tells nothing of a constant, and its other side may be made from this read.
+            # No order narrows a constant. Reading the other side could come back to a value that is
+            # still being read, which would then seem unbounded.
             for order in self._orders if node.constant is None else ():
                 span = self._ordered(node, reading, span, order)
             self._read[key] = span

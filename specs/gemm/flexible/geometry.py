@@ -49,9 +49,8 @@ class Tile(NamedTuple):
     wide: Int32  # blocks, side by side, that share their rows of `a`
     parts: Int32  # of K, each with blocks of its own in the cluster
     folds: Int32
-    holds: (
-        Int32  # the GPU until it ends, so that the next grid is dealt out as placement.py expects
-    )
+    # Whether it keeps the next grid waiting, which is then dealt out as placement.py expects.
+    holds: Int32
 
     @property
     def rigid(self) -> Int32:

@@ -85,7 +85,7 @@ class Flexible:
         Blocks with several tiles would end late if two of them shared an SM."""
         down, across = tile.cover(Int32(m), Int32(n))
         small = (tile.groups == 1) & (tile.slabs <= SLABS_IN_HALF_SM[self.early_weight])
-        return choose(small & (down * across <= resident), HALF_SM, WHOLE_SM)
+        return choose(small & (tile.holds == 0) & (down * across <= resident), HALF_SM, WHOLE_SM)
 
     def weights_map(self, b: cute.Tensor, rows: Int32) -> TensorMap:
         if not self.gated:

@@ -19,7 +19,7 @@ HALF_GPC = 8  # SMs
 
 
 class Deal(NamedTuple):
-    """How many clusters go where. If all are zero, the order is the grid's."""
+    """How many clusters go where."""
 
     lone: Int32
     first: Int32  # to the GPCs' first halves

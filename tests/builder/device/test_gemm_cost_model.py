@@ -93,8 +93,9 @@ def test_a_router_splits_its_long_k(bundle, m):
 @pytest.mark.parametrize("m", [1, 16, 32])
 def test_small_tiles_leave_half_of_an_sm_unless_a_block_has_several(bundle, m):
     assert planned(bundle, m, 2048, 8192, result="gated").shared_bytes <= HALF_SM
-    for n, k in [(28672, 4096), (128256, 2048)]:
-        assert planned(bundle, m, n, k, result="gated").shared_bytes > HALF_SM
+    several = [planned(bundle, m, n, 4096, result="gated") for n in range(16_960, 20_000, 320)]
+    small = [launch for launch in several if launch.block[0] < 256]  # of one warpgroup
+    assert small and all(launch.shared_bytes > HALF_SM for launch in small)
 
 
 @pytest.mark.parametrize("m", [1, 64])

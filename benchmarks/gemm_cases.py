@@ -84,10 +84,10 @@ def on_the_host(ours: runtime.Bundle) -> Iterator[Result]:
     for name, rows in {"one size": [200] * 400, "400 sizes in turn": range(200, 600)}.items():
         operands = [(a[:m], b, out[:m]) for m in rows]
         with torch.inference_mode():
-            times = {
-                label: statistics.median(_host_microseconds(call, operands) for _ in range(5))
-                for label, call in calls.items()
-            }
+            rounds = [
+                [_host_microseconds(call, operands) for call in calls.values()] for _ in range(41)
+            ]
+        times = dict(zip(calls, map(statistics.median, zip(*rounds, strict=True)), strict=True))
         yield Result(name, "bf16", (max(rows), *b.shape), times)
 
 

@@ -1,6 +1,6 @@
 """N and K of linear layers, from the models' public configurations. "/8" is one of eight ranks."""
 
-# The cost model of `gemm` was fitted to times of these.
+# The cost model of `gemm` was fitted to times of these, or changed because of them.
 FITTED = {
     "Llama-3.2-1B qkv": (3072, 2048),
     "Llama-3.2-1B o": (2048, 2048),
@@ -14,12 +14,14 @@ FITTED = {
     "Llama-3.1-70B/8 o": (8192, 1024),
     "Llama-3.1-70B/8 gate and up": (7168, 8192),
     "Llama-3.1-70B/8 down": (8192, 3584),
+    "Qwen2.5-1.5B down": (1536, 8960),
     "Qwen2.5-7B qkv": (4608, 3584),
     "Qwen2.5-7B o": (3584, 3584),
     "Qwen3-8B gate and up": (24576, 4096),
     "Qwen3-8B down": (4096, 12288),
     "Qwen3-32B qkv": (10240, 5120),
     "Qwen3-32B/2 o": (5120, 4096),
+    "Gemma-3-4B down": (2560, 10240),
     "Gemma-3-27B/4 gate and up": (10752, 5376),
     "DeepSeek-V3 router": (256, 7168),
     "DeepSeek-V3 q and kv down": (2112, 7168),
@@ -34,16 +36,17 @@ FITTED = {
 HELD_OUT = {
     "Llama-2-7B down": (4096, 11008),
     "Llama-3.2-3B qkv": (5120, 3072),
+    "Llama-3.2-3B down": (3072, 8192),
     "Mistral-7B-v0.1 logits": (32000, 4096),
     "Phi-3-mini qkv": (9216, 3072),
     "Phi-4 qkv": (7680, 5120),
+    "Gemma-2-2B down": (2304, 9216),
     "Gemma-2-9B gate and up": (28672, 3584),
-    "Gemma-3-4B down": (2560, 10240),
     "Qwen2.5-0.5B down": (896, 4864),
-    "Qwen2.5-1.5B down": (1536, 8960),
     "Qwen2.5-7B down": (3584, 18944),
     "Qwen2.5-72B/4 qkv": (2560, 8192),
     "Qwen2.5-72B/4 down": (8192, 7392),
     "Qwen3-0.6B gate and up": (6144, 1024),
+    "Qwen3-4B down": (2560, 9728),
     "Qwen3-30B-A3B router": (128, 2048),
 }

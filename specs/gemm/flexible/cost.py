@@ -31,22 +31,26 @@ class Fetching(NamedTuple):
 
 
 # A step of K takes the longest of these, and a little of each besides.
-LEAST_STEP = 89_700
-PRODUCT = {1: 15_800, 2: 28_400}  # of a slab, by the number of warpgroups
-ROW_INTO_SM = 599
-SCATTERED = Fetching((326, 856), (153, 25), (135, 108))  # Blocks start wherever earlier ones end.
-PLACED = Fetching((189, 267), (121, 141), (156, 52))  # The earlier grid held the GPU.
+LEAST_STEP = 81_900
+PRODUCT = {1: 15_100, 2: 26_100}  # of a slab, by the number of warpgroups
+ROW_INTO_SM = 521
+SCATTERED = Fetching((286, 766), (122, 27), (203, 132))  # Blocks start wherever earlier ones end.
+PLACED = Fetching((246, 447), (92, 126), (254, 117))  # The earlier grid held the GPU.
 BLOCKS_THAT_MERGE = 24  # if they are scattered
+# Multicast is surer than merging, which fails at times. So each row costs more: in a GPC of
+# scattered blocks with one tile each, and in a placed block for each 1,024 steps that it takes.
+OUT_OF_STEP, DRIFT = (20, 20), (152, 152)
+MOST_DRIFT = 256  # steps
 # It also waits for each warpgroup and for the blocks that share, and the clock falls with the load.
-GROUP_WAIT, SHARERS_WAIT = 6_530, 2_320
-POWER = 817  # for each slab of each warpgroup, on a full GPU
+GROUP_WAIT, SHARERS_WAIT = 7_780, 1_760
+POWER = 685  # for each slab of each warpgroup, on a full GPU
 # The steps overlap with reading the weights.
-HUNDRED_WEIGHTS = 31
+HUNDRED_WEIGHTS = 39
 # What comes before and after the steps.
-WAVE, STORE = 203_000, 86_700  # The second is for each slab of each warpgroup.
-MULTICAST, HOLD = 468_000, 571_000
-SPLIT, EACH_PART = 245_000, 20_200
-RECEIVE, SEND = 223_000, 163_000  # a slab. Sending is slower when more SMs do.
+WAVE, STORE = 223_000, 119_000  # The second is for each slab of each warpgroup.
+MULTICAST, HOLD = 488_000, 736_000
+SPLIT, EACH_PART = 241_000, 18_800
+RECEIVE, SEND = 168_000, 174_000  # a slab. Sending is slower when more SMs do.
 
 FULL = 256  # how busy the GPU is with one block on each SM
 NEVER = 1 << 62
@@ -117,30 +121,38 @@ def _in_a_gpc(shape: Shape, cover: Cover) -> tuple[Uint64, Uint64]:
     return tuple(pick(cover.waves == 1, *ways) for ways in both)
 
 
-def _step_time(m: Uint64, shape: Shape, cover: Cover) -> Uint64:
+def _step_time(m: Uint64, steps: Uint64, shape: Shape, cover: Cover) -> Uint64:
     groups, swapped, high, wide, parts, folds, holds = shape
     rows, columns = (cover.slabs * SLAB, shape.totals * MMA_ROWS)[:: 1 if swapped else -1]
     rows, fetching = cutlass.min(m, rows), PLACED if holds else SCATTERED
+    down, across = _in_a_gpc(shape, cover)
 
     def own_fetches(times: tuple[int, int]) -> Uint64:
         return rows * (times[0] // wide) + columns * (times[1] // high)
 
+    def gpc_fetches(times: tuple[int, int]) -> Uint64:
+        each_part = down * rows * (high * times[0]) + across * columns * (wide * times[1])
+        return each_part * parts // FULL
+
     products, into_sm = cover.slabs * (folds * PRODUCT[groups]), (rows + columns) * ROW_INTO_SM
     into_tpc = own_fetches(fetching.into_tpc) * ceil_div(cover.busy, FULL // 2)
-    down, across = _in_a_gpc(shape, cover)
-    merged = down * rows * (high * fetching.into_gpc[0])
-    merged += across * columns * (wide * fetching.into_gpc[1])
-    into_gpc = (merged * parts // FULL + own_fetches(fetching.unmerged)) * cover.busy // FULL
+    into_gpc = gpc_fetches(fetching.into_gpc) + own_fetches(fetching.unmerged)
+    into_gpc = into_gpc * cover.busy // FULL
     time = cutlass.max(LEAST_STEP, products, into_sm, into_tpc, into_gpc)
     time += (products + into_sm + into_tpc + 5 * into_gpc) // 15
-    time += cover.slabs * cover.busy * (shape.totals * POWER) // FULL
+    if holds:
+        unsure = own_fetches(DRIFT) * cutlass.min(steps, MOST_DRIFT) // 1024
+    else:
+        unsure = pick(cover.waves == 1, gpc_fetches(OUT_OF_STEP), 0)
+    time += (unsure + cover.slabs * (shape.totals * POWER)) * cover.busy // FULL
     return cutlass.min(time + (groups * GROUP_WAIT + (high * wide > 1) * SHARERS_WAIT), 1 << 24)
 
 
 def _call_time(problem: Problem, shape: Shape, cover: Cover) -> Uint64:
     groups, _, high, wide, parts, _, holds = shape
     steps, share = ceil_div(problem.k, TILE_K), ceil_div(cover.slabs, parts)
-    stepping = cover.waves * ceil_div(steps, parts) * _step_time(problem.m, shape, cover)
+    own_steps = ceil_div(steps, parts)
+    stepping = cover.waves * own_steps * _step_time(problem.m, own_steps, shape, cover)
     reading = problem.n * problem.k * HUNDRED_WEIGHTS // 100
     time = cutlass.max(stepping, reading) + cutlass.min(stepping, reading) // 4
     time += cover.waves * (WAVE + share * (shape.totals * STORE))

@@ -39,19 +39,21 @@ SWAPPED = [
     *_shapes(1, True, (1, 1, 1), (2, 1, 1), (4, 1, 1), (1, 4, 1)),
     *_shapes(1, True, (1, 1, 2), (4, 1, 2), (1, 1, 3), (2, 1, 3), (1, 1, 4)),
     *_shapes(1, True, (2, 2, 4), (1, 1, 8)),
-    *_shapes(1, True, (1, 1, 1), (2, 1, 1), (1, 4, 1), holds=True),
+    *_shapes(1, True, (1, 1, 1), (1, 4, 1), holds=True),
     *_shapes(1, True, (1, 4, 2), holds=True),
-    *_shapes(2, True, (1, 1, 1), (2, 1, 1), (4, 1, 1)),
-    *_shapes(2, True, (4, 1, 2), (2, 1, 3), (2, 2, 4)),
-    *_shapes(2, True, (1, 1, 1), (1, 2, 1), holds=True),
+    *_shapes(2, True, (1, 1, 1), (2, 1, 1)),
+    *_shapes(2, True, (4, 1, 2), (2, 2, 2), (1, 1, 3), (2, 1, 3), (2, 2, 4)),
+    *_shapes(2, True, (1, 1, 1), (1, 2, 1), (1, 4, 1), holds=True),
+    *_shapes(2, True, (1, 1, 2), holds=True),
     *_shapes(2, True, (1, 1, 1), (1, 2, 1), folds=2, holds=True),
 ]
 UNSWAPPED = [
     *_shapes(1, False, (1, 1, 1), (2, 1, 1), (4, 1, 1), (1, 4, 1)),
-    *_shapes(1, False, (1, 1, 2), (4, 1, 2), (1, 1, 4), (2, 2, 4), (1, 1, 8)),
-    *_shapes(1, False, (1, 1, 1), holds=True),
+    *_shapes(1, False, (1, 1, 2), (2, 1, 2), (4, 1, 2), (1, 1, 4), (2, 2, 4)),
+    *_shapes(1, False, (1, 1, 1), (4, 1, 1), holds=True),
     *_shapes(2, False, (2, 1, 1)),
-    *_shapes(2, False, (1, 1, 1), (2, 1, 1), holds=True),
+    *_shapes(2, False, (1, 4, 2)),
+    *_shapes(2, False, (1, 1, 1), (1, 4, 1), holds=True),
 ]
 CLUSTER_SIZES = sorted({shape.blocks for shape in SWAPPED + UNSWAPPED})  # as the specs list them
 

@@ -90,6 +90,11 @@ def test_a_router_splits_its_long_k(bundle, m):
     assert planned(bundle, m, 256, 7168).grid[1] >= 4
 
 
+@pytest.mark.parametrize("m", [192, 321, 384])
+def test_small_tiles_share_by_multicast_over_a_long_k(bundle, m):
+    assert planned(bundle, m, 2560, 10240).cluster[0] > 1
+
+
 @pytest.mark.parametrize("m", [1, 16, 32])
 def test_small_tiles_leave_half_of_an_sm_unless_a_block_has_several(bundle, m):
     assert planned(bundle, m, 2048, 8192, result="gated").shared_bytes <= HALF_SM

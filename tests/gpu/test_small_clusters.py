@@ -1,7 +1,6 @@
 """The default build against float64, where clusters are small or there are none."""
 
 import itertools
-import math
 
 import pytest
 
@@ -47,7 +46,7 @@ def test_gemms(capped, max_cluster):
         grouped = {"dtype": "bf16", "gathered": gathered}
         gemms.check_grouped(capped["grouped_gemm"], grouped, [0, 129, 300], 520, 200)
     why = capped["gemm"].explain(random(1, 16384), random(64, 16384), poisoned(1, 64))
-    assert math.prod(why.launches[0].grid) == max_cluster
+    assert why.launches[0].grid[1] == max_cluster  # the parts of K
 
 
 @pytest.mark.parametrize("dtype", DTYPES.values())

@@ -37,13 +37,13 @@ ROW_INTO_SM = 521
 SCATTERED = Fetching((286, 766), (122, 27), (203, 132))  # Blocks start wherever earlier ones end.
 PLACED = Fetching((246, 447), (92, 126), (254, 117))  # The earlier grid held the GPU.
 BLOCKS_THAT_MERGE = 24  # if they are scattered
-# Multicast is surer than merging, which fails at times. So each row costs more: in a GPC of
-# scattered blocks with one tile each, and in a placed block for each 1,024 steps that it takes.
-OUT_OF_STEP, DRIFT = (20, 20), (152, 152)
-MOST_DRIFT = 256  # steps
 # It also waits for each warpgroup and for the blocks that share, and the clock falls with the load.
 GROUP_WAIT, SHARERS_WAIT = 7_780, 1_760
 POWER = 685  # for each slab of each warpgroup, on a full GPU
+# Merging fails at times, where multicast never does. So a step pays for the risk, by the row.
+OUT_OF_STEP = 20, 20  # that a GPC fetches, if its blocks are scattered and have one tile each
+DRIFT = 152, 152  # that a placed block fetches, in 1,024ths for each step of its tile
+MOST_DRIFT = 256  # steps that count
 # The steps overlap with reading the weights.
 HUNDRED_WEIGHTS = 39
 # What comes before and after the steps.

@@ -11,7 +11,7 @@ from tests.gpu.gemms import FOLDED
 from tests.support.arrays import raw
 from tests.support.commands import ROOT, run_python
 
-H100 = runtime.Device("sm_90", sm_count=132, active_clusters={3: 39, 4: 30, 8: 15, 16: 7})
+H100 = runtime.Device("sm_90", sm_count=132, active_clusters={3: 39, 4: 30, 6: 17, 8: 15, 16: 7})
 DEVICES = [H100, runtime.Device("sm_90", sm_count=114), runtime.Device("sm_90", sm_count=8)]
 DEVICES += [runtime.Device("sm_90", sm_count=16, max_cluster=most) for most in (1, 2, 3, 8)]
 HALF_SM = 113 << 10

@@ -1,7 +1,5 @@
 """What benchmarks/gemms.py measures: each GEMM and its peer, on the same tensors."""
 
-import statistics
-import time
 from collections.abc import Callable, Iterator, Mapping
 from functools import partial
 from typing import Any
@@ -12,6 +10,7 @@ from torch.nn import functional
 import runtime
 from benchmarks.gpu_timing import microseconds, random
 from benchmarks.results import OURS, Result
+from benchmarks.timing import batch_of, microseconds_per_call
 
 PEER = "peer"
 ROWS = (1, 7, 16, 23, 32, 33, 48, 64, 96, 128, 177, 192, 256, 321, 384, 512, 777, 1000)
@@ -69,25 +68,15 @@ def layers(ours: runtime.Bundle, shapes: Mapping[str, tuple[int, int]]) -> Itera
             yield compared(name, calls, random(m, k), weights, random(m, n))
 
 
-def _host_microseconds(call: Call, operands: list[tuple[Any, Any, Any]]) -> float:
-    torch.cuda.synchronize()
-    start = time.perf_counter()
-    for given in operands:
-        call(*given)
-    return (time.perf_counter() - start) * 1e6 / len(operands)
-
-
 def on_the_host(ours: runtime.Bundle) -> Iterator[Result]:
     """The calls are small and few, so that the host never waits for the GPU."""
     a, b, out = random(1024, 64), random(64, 64), random(1024, 64)
     calls: dict[str, Call] = {OURS: ours["gemm"], PEER: cublas}
     for name, rows in {"one size": [200] * 400, "400 sizes in turn": range(200, 600)}.items():
         operands = [(a[:m], b, out[:m]) for m in rows]
+        batches = {label: batch_of(call, operands) for label, call in calls.items()}
         with torch.inference_mode():
-            rounds = [
-                [_host_microseconds(call, operands) for call in calls.values()] for _ in range(41)
-            ]
-        times = dict(zip(calls, map(statistics.median, zip(*rounds, strict=True)), strict=True))
+            times = microseconds_per_call(batches, len(operands), 41, torch.cuda.synchronize)
         yield Result(name, "bf16", (max(rows), *b.shape), times)
 
 

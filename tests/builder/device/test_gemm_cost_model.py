@@ -135,7 +135,7 @@ def test_a_result_that_is_left_out_has_the_operands_dtype_unless_f32_is_selected
 
 @pytest.mark.parametrize("name", ["gemm", "gemm_swiglu"])
 def test_a_spec_counts_the_clusters_of_the_sizes_that_the_model_has(name):
-    code = "from flexible.cost import CLUSTER_SIZES; print(*CLUSTER_SIZES)"
+    code = "from flexible.shapes import CLUSTER_SIZES; print(*CLUSTER_SIZES)"
     sizes = run_python("-c", f"import sys; sys.path.append('specs/gemm'); {code}", cwd=ROOT)
     spec = yaml.safe_load((ROOT / f"specs/gemm/{name}.yaml").read_text())
     assert [field["value"] for field in spec["args"]["resident"]["tuple"].values()] == [
